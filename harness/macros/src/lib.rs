@@ -1,0 +1,1 @@
+//! The attributes of kharness. Use them through the `kharness` crate.

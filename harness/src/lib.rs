@@ -1,0 +1,2 @@
+//! Runs tests inside a real kernel at boot.
+#![no_std]

@@ -1,0 +1,79 @@
+//! All that is particular to the host's operating system, which is Linux.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Turns Ctrl-C, SIGTERM and SIGHUP into [`interrupted`], so that a run can end in good order.
+pub fn catch_interrupts() {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))
+            .expect("these signals can be caught");
+    }
+}
+
+/// Asks every loop to end as it would after Ctrl-C.
+pub fn interrupt() {
+    INTERRUPTED.store(true, Ordering::Relaxed);
+}
+
+/// Whether the user has asked us to stop. Every loop that waits looks here at least every 100 ms.
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+/// Makes the child die with the thread that spawns it, even after SIGKILL, and gives it a process
+/// group of its own, so that Ctrl-C reaches us alone.
+pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
+    let parent = getpid();
+    let tie = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // We may have died before the line above took effect.
+        if getppid() == Some(parent) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::Interrupted.into())
+        }
+    };
+    // SAFETY: `tie` makes two system calls and does not allocate, so it may run after a fork.
+    unsafe { command.process_group(0).pre_exec(tie) }
+}
+
+/// Lets the child inherit `fd`, which must stay open until the child is spawned.
+pub fn pass_fd(command: &mut Command, fd: RawFd) {
+    let inherit = move || {
+        // SAFETY: the caller keeps `fd` open.
+        let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+        Ok(fcntl_setfd(fd, FdFlags::empty())?)
+    };
+    // SAFETY: `inherit` makes one system call and does not allocate, so it may run after a fork.
+    unsafe { command.pre_exec(inherit) };
+}
+
+/// A file that has no name, so that nothing is left behind even after SIGKILL.
+#[derive(Debug)]
+pub struct PrivateFile(pub File);
+
+impl PrivateFile {
+    /// An empty file.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(memfd_create("kharness", MemfdFlags::CLOEXEC)?.into()))
+    }
+
+    /// The path by which another program of this user opens the file while we hold it.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+    }
+}

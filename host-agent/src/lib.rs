@@ -1,0 +1,13 @@
+//! Boots a kernel's test image, steers the run and gives the verdict.
+//!
+//! Data flows one way: a [`machine::Machine`] gives bytes, a decoder turns them into
+//! [`outcome::Outcome`]s, and reports are written from those. Only [`cli`] prints.
+
+pub mod cli;
+
+pub mod clipped;
+pub mod error;
+pub mod outcome;
+
+pub mod host;
+pub mod machine;

@@ -1,0 +1,106 @@
+//! Something that boots a kernel and has a console.
+
+use std::time::Duration;
+
+use crate::error::Result;
+
+/// What a look at the console gave.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// This many bytes, at least one.
+    Bytes(usize),
+    /// Nothing within the time given.
+    Quiet,
+    /// The kernel is gone, and all that it wrote has been read.
+    Stopped(Stop),
+}
+
+/// How a machine stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Its process ended with this code.
+    Exited(i32),
+    /// Its process was ended by this signal.
+    Killed(i32),
+    /// The guest turned the power off.
+    PoweredOff,
+    /// The guest reset the machine, on purpose or by a triple fault.
+    Reset,
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "the machine exited with code {code}"),
+            Self::Killed(signal) => write!(f, "the machine was killed by signal {signal}"),
+            Self::PoweredOff => f.write_str("the machine powered off"),
+            Self::Reset => f.write_str("the machine reset"),
+        }
+    }
+}
+
+/// Where one CPU is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CpuState {
+    /// The program counter, then the return addresses above it.
+    pub stack: Vec<u64>,
+    /// Words on its state, such as "halted" or "interrupts off".
+    pub remarks: Vec<&'static str>,
+}
+
+/// The exception that began a triple fault.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FirstException {
+    /// Its name, such as "page fault".
+    pub name: String,
+    /// The instruction that raised it.
+    pub pc: u64,
+    /// The address that a page fault touched.
+    pub address: Option<u64>,
+}
+
+/// An emulator, a process or a board. Dropping it leaves nothing running.
+pub trait Machine: Send {
+    /// Starts a fresh kernel from an image that has `request` in its request block.
+    /// The request is empty for an image that is not ours.
+    fn start(&mut self, request: &[u8]) -> Result<()>;
+
+    /// Starts a fresh kernel with the same request as before, by the quickest way that there is.
+    fn reset(&mut self) -> Result<()>;
+
+    /// Waits up to `timeout` for console bytes.
+    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading>;
+
+    /// Sends bytes to the kernel's console. Bytes for a machine that has stopped are dropped.
+    fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Whether the line may damage bytes, so that the kernel should send each frame twice.
+    fn is_noisy(&self) -> bool {
+        false
+    }
+
+    /// Called while a fresh kernel waits for orders: the state that [`Self::reset`] may return to.
+    fn checkpoint(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops the CPUs and says where each one is. Empty if the machine cannot tell.
+    fn cpus(&mut self) -> Vec<CpuState> {
+        Vec::new()
+    }
+
+    /// Starts to record exceptions, if the machine can, and says whether it does.
+    fn trace_exceptions(&mut self) -> bool {
+        false
+    }
+
+    /// Ends the recording, and gives the start of the triple fault in it, if there was one.
+    fn first_exception(&mut self) -> Option<FirstException> {
+        None
+    }
+
+    /// What the emulator itself has complained of.
+    fn complaints(&mut self) -> String {
+        String::new()
+    }
+}
