@@ -11,3 +11,4 @@ pub mod outcome;
 
 pub mod host;
 pub mod machine;
+pub mod settings;

@@ -1,0 +1,81 @@
+//! The kinds of value that settings have. Each says what it expects when it meets another.
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::de::{Deserialize, Deserializer, Error, Unexpected, Visitor};
+
+/// The word among `known` that `typed` is most likely a slip for.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let distance = |word| (strsim::osa_distance(&typed, word), word);
+    let (distance, word) = known.into_iter().map(distance).min()?;
+    (distance <= word.len().div_ceil(3)).then_some(word)
+}
+
+/// One of the words that the flag of the same meaning takes, in any letter case.
+pub fn word<'de, D: Deserializer<'de>, T: ValueEnum>(input: D) -> Result<Option<T>, D::Error> {
+    let typed = String::deserialize(input)?;
+    T::from_str(typed.trim(), true).map(Some).map_err(|_| {
+        let known = T::value_variants().iter().filter_map(T::to_possible_value);
+        let known: Vec<_> = known.map(|word| format!("`{}`", word.get_name())).collect();
+        let known = known.join(", ");
+        Error::custom(format!("unknown value `{typed}`, expected one of {known}"))
+    })
+}
+
+/// A time in seconds, whole or not.
+pub fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    let seconds = input.deserialize_any(Number {
+        expected: "a number of seconds above 0, such as 30 or 0.5",
+        fits: |n| n > 0.0 && n <= u32::MAX.into(),
+    })?;
+    Ok(Some(Duration::from_secs_f64(seconds)))
+}
+
+pub(super) fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    count(input, "a number of CPUs, from 1")
+}
+
+pub(super) fn mebibytes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    count(input, "a whole number of MiB, such as 256")
+}
+
+fn count<'de, D: Deserializer<'de>>(
+    input: D,
+    expected: &'static str,
+) -> Result<Option<u32>, D::Error> {
+    let fits = |n: f64| n >= 1.0 && n <= u32::MAX.into() && n.fract() == 0.0;
+    Ok(Some(
+        input.deserialize_any(Number { expected, fits })? as u32
+    ))
+}
+
+struct Number {
+    expected: &'static str,
+    fits: fn(f64) -> bool,
+}
+
+impl Number {
+    fn check<E: Error>(self, number: f64, typed: Unexpected<'_>) -> Result<f64, E> {
+        let fitting = (self.fits)(number).then_some(number);
+        fitting.ok_or_else(|| E::invalid_value(typed, &self))
+    }
+}
+
+impl Visitor<'_> for Number {
+    type Value = f64;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.expected)
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<f64, E> {
+        self.check(number as f64, Unexpected::Signed(number))
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<f64, E> {
+        self.check(number, Unexpected::Float(number))
+    }
+}
