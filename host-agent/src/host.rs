@@ -84,3 +84,17 @@ pub fn belongs_to_a_stranger(file: &Path, project: &Path) -> bool {
     let owner = |path: &Path| path.symlink_metadata().ok().map(|metadata| metadata.uid());
     ![Some(geteuid().as_raw()), Some(0), owner(project)].contains(&owner(file))
 }
+
+/// Whether two paths lead to one file that exists, by any kind of link.
+pub fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path| std::fs::metadata(path).map(|file| (file.dev(), file.ino()));
+    matches!((identity(a), identity(b)), (Ok(a), Ok(b)) if a == b)
+}
+
+/// The width of the terminal on standard output or standard error.
+pub fn terminal_columns() -> Option<usize> {
+    use rustix::termios::tcgetwinsize;
+    let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr()));
+    Some(size.ok()?.ws_col.into()).filter(|&columns| columns > 0)
+}

@@ -54,6 +54,23 @@ impl Status {
         }
     }
 
+    /// The status as reports spell it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Flaky => "flaky",
+            Self::Failed => "failed",
+            Self::Panicked => "panicked",
+            Self::Crashed => "crashed",
+            Self::TimedOut => "timed-out",
+            Self::NotRun => "not-run",
+            Self::Leaked => "leaked",
+            Self::QuotaLeaked => "quota-leaked",
+            Self::Pending => "pending",
+            Self::Skipped => "skipped",
+        }
+    }
+
     /// Whether this status fails the run.
     pub fn is_red(self) -> bool {
         self.bucket().is_red()

@@ -1,8 +1,63 @@
 //! The command line: one file for each subcommand. Nothing outside this module prints.
 
+mod recap;
+pub mod reports;
+mod screen;
+pub mod terminal;
+
+use std::io::Write;
 use std::process::ExitCode;
+
+use anstyle::AnsiColor;
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::report::text;
+
+/// Runs tests inside a real kernel, and gives a verdict that can be trusted
+#[derive(Parser)]
+#[command(name = "kharness", version, after_help = EXIT_CODES)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 passed; 1 a test failed, leaked, crashed or timed out; \
+                          2 wrong use; 3 the tests could not be run";
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> Result<u8> {
+        match self {}
+    }
+}
 
 /// Runs the `kharness` command.
 pub fn main() -> ExitCode {
-    ExitCode::from(crate::error::exit::USAGE)
+    let ended = match CommandLine::try_parse() {
+        Ok(line) => line.command.run(),
+        Err(misuse) => misuse.exit(),
+    };
+    ExitCode::from(ended.unwrap_or_else(|error| {
+        print_error(&error);
+        error.exit_code()
+    }))
+}
+
+/// Prints `error` on standard error. The later lines of a cause often quote a console.
+fn print_error(error: &Error) {
+    let (Error::Usage { cause, help } | Error::CannotRun { cause, help }) = error;
+    let (first, rest) = cause.split_once('\n').unwrap_or((cause, ""));
+    let red = AnsiColor::Red.on_default().bold();
+    let mut message = format!("{red}error{red:#}: {}\n", text::inline(first));
+    text::quote(&mut message, text::GUTTER, rest);
+    let mut lead = "  help: ";
+    for line in help.lines() {
+        message.extend([lead, &text::inline(line), "\n"]);
+        lead = "        ";
+    }
+    // There is nowhere left to complain of a closed standard error.
+    let _ = anstream::stderr().write_all(message.as_bytes());
 }

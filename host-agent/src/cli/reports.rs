@@ -1,0 +1,198 @@
+//! The report flags, and the one place where a run's updates reach the terminal and the files.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
+
+use super::screen::Stream;
+use super::terminal::{Style, Terminal};
+use crate::error::{Error, Result};
+use crate::host;
+use crate::outcome::{Outcome, Update};
+use crate::report::verdict::{Entry, Verdict, is_run_entry};
+use crate::report::{Format, Report};
+
+/// The flags that say how a run is reported.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Output", about = None, long_about = None)]
+pub struct ReportArgs {
+    /// Print only what went wrong, and the summary line
+    #[arg(short, long, env = "KHARNESS_QUIET", value_parser = FalseyValueParser::new())]
+    pub quiet: bool,
+    /// Show the console as it arrives
+    #[arg(long, alias = "no-capture", env = "KHARNESS_NOCAPTURE", value_parser = FalseyValueParser::new())]
+    pub nocapture: bool,
+    /// Write a JUnit XML report (- is standard output)
+    #[arg(long, value_name = "FILE", env = "KHARNESS_JUNIT", value_parser = path_or_empty())]
+    pub junit: Option<PathBuf>,
+    /// Write a JSON report
+    #[arg(long, value_name = "FILE", env = "KHARNESS_JSON", value_parser = path_or_empty())]
+    pub json: Option<PathBuf>,
+    /// Write a TAP report
+    #[arg(long, value_name = "FILE", env = "KHARNESS_TAP", value_parser = path_or_empty())]
+    pub tap: Option<PathBuf>,
+    /// Print an annotation for GitHub Actions for each failure
+    #[arg(long, env = "GITHUB_ACTIONS", value_parser = FalseyValueParser::new())]
+    pub annotations: bool,
+    /// Count a skipped test as failed
+    #[arg(long, env = "KHARNESS_DENY_SKIPS", value_parser = FalseyValueParser::new())]
+    pub deny_skips: bool,
+}
+
+/// An empty path asks for no report, as an empty variable does in a script.
+fn path_or_empty() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
+}
+
+/// Everything that reports on one run.
+pub struct Reports {
+    verdict: Verdict,
+    terminal: Terminal,
+    files: Vec<Report>,
+    /// Each name is followed by a NUL, since a string for each would take thrice the memory.
+    red_tests: String,
+    opened: Instant,
+    tests_started: bool,
+}
+
+impl Reports {
+    /// Checks the report paths and removes stale reports. No file among `inputs` is written to.
+    /// From here on, Ctrl-C only sets [`host::interrupted`].
+    pub fn open(args: &ReportArgs, inputs: &[&Path]) -> Result<Self> {
+        host::catch_interrupts();
+        let (mut files, mut refusal) = (Vec::<Report>::new(), None);
+        let wanted = [
+            (Format::Junit, &args.junit),
+            (Format::Json, &args.json),
+            (Format::Tap, &args.tap),
+        ];
+        for (format, path) in wanted {
+            let Some(path) = path.as_ref().filter(|path| !path.as_os_str().is_empty()) else {
+                continue;
+            };
+            match Report::open(format, path, inputs) {
+                Ok(new)
+                    if new.file().is_some() && files.iter().any(|old| old.file() == new.file()) =>
+                {
+                    let cause = format!("two reports would be written to {}", path.display());
+                    refusal = Some(Error::usage(cause, "give each report a file of its own"));
+                }
+                Ok(new) => files.push(new),
+                Err(error) => refusal = Some(error),
+            }
+        }
+        let main = if files.iter().any(Report::takes_stdout) {
+            Stream::Err
+        } else {
+            Stream::Out
+        };
+        let mut reports = Self {
+            verdict: Verdict::default(),
+            terminal: Terminal::new(args, main),
+            files,
+            red_tests: String::new(),
+            opened: Instant::now(),
+            tests_started: false,
+        };
+        reports.verdict.rules.deny_skips = args.deny_skips;
+        match refusal {
+            Some(error) => Err(reports.abort(error)),
+            None => Ok(reports),
+        }
+    }
+
+    /// Makes a run in which every test skipped an error, with the exit code for wrong use.
+    pub fn refuse_all_skipped(&mut self) {
+        self.verdict.rules.all_skipped_is_error = true;
+    }
+
+    /// Lets a run of no tests pass, with a word on standard error.
+    pub fn allow_empty(&mut self) {
+        self.verdict.rules.empty_passes = true;
+    }
+
+    /// Chooses how the run is shown. Call it before the first update.
+    pub fn set_style(&mut self, style: Style) {
+        self.terminal.set_style(style);
+    }
+
+    /// Takes in the next thing that happened.
+    pub fn update(&mut self, update: Update) {
+        match update {
+            Update::Planned(tests) => {
+                self.verdict.plan(tests);
+                self.terminal.planned(tests);
+            }
+            Update::Running(name) => {
+                self.tests_started = true;
+                self.terminal.running(name);
+            }
+            Update::Console(bytes) => self.terminal.console(&bytes),
+            Update::Notice(notice) => self.terminal.notice(&notice),
+            Update::Finished(outcome) => {
+                let entry = self.verdict.record(outcome);
+                self.publish(&entry);
+            }
+            Update::Unnamed(summary) => {
+                for entry in self.verdict.record_unnamed(summary) {
+                    self.publish(&entry);
+                }
+            }
+        }
+    }
+
+    fn publish(&mut self, entry: &Entry) {
+        self.tests_started = true;
+        let outcome = &entry.outcome;
+        if outcome.status.is_red() && entry.unnamed.is_none() && !is_run_entry(outcome) {
+            self.red_tests.extend([&outcome.name, "\0"]);
+        }
+        self.terminal.entry(entry);
+        self.files.iter_mut().for_each(|file| file.add(entry));
+    }
+
+    /// The names of the tests that are red so far.
+    pub fn red_tests(&self) -> impl Iterator<Item = &str> {
+        self.red_tests.split_terminator('\0')
+    }
+
+    /// Repeats the failures, writes the files, prints the summary line and gives the exit code.
+    pub fn finish(mut self) -> Result<u8> {
+        if let Some(entry) = self.verdict.conclude(host::interrupted()) {
+            self.publish(&entry);
+        }
+        if self.verdict.summary().total() == 0 {
+            self.terminal.notice("no test was selected, so none ran");
+        }
+        self.tests_started = true;
+        let exit_code = self.verdict.exit_code();
+        self.close().map(|()| exit_code)
+    }
+
+    /// Ends a run that could not start or go on. Its reports are red, and name `error`.
+    pub fn abort(mut self, error: Error) -> Error {
+        let entry = self.verdict.record(Outcome::run_failure(error.to_string()));
+        self.files.iter_mut().for_each(|file| file.add(&entry));
+        if let Err(further) = self.close() {
+            super::print_error(&further);
+        }
+        error
+    }
+
+    fn close(mut self) -> Result<()> {
+        let (summary, elapsed) = (self.verdict.summary(), self.opened.elapsed());
+        let mut printed = self.terminal.recap();
+        let mut written = Ok(());
+        for file in self.files {
+            written = written.and(file.finish(summary, elapsed));
+        }
+        if self.tests_started {
+            printed = printed.and(self.terminal.summary(summary, elapsed));
+        }
+        written.and(printed.map_err(|error| {
+            let cause = format!("cannot write to standard output: {error}");
+            Error::cannot_run(cause, "check that the disk has room")
+        }))
+    }
+}

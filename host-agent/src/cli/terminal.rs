@@ -1,0 +1,269 @@
+//! What the user sees of a run: a line for each test, the console if asked, and the summary line.
+
+use std::fmt::Write;
+use std::io;
+use std::time::{Duration, Instant};
+
+use anstyle::AnsiColor;
+
+use super::recap::{NAMED_NOT_RUN, Recap};
+use super::reports::ReportArgs;
+use super::screen::{Screen, Stream};
+use crate::outcome::{Bucket, FindingKind, Outcome, Status, Summary};
+use crate::report::text::{self, GUTTER, headline, inline, located, quote};
+use crate::report::verdict::{Entry, count_of};
+
+/// A console line is broken after this many bytes.
+const LONGEST_LINE: usize = 64 * 1024;
+/// A test that takes this long has its time shown.
+const SLOW: Duration = Duration::from_millis(100);
+
+/// The manner in which a run is shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Style {
+    /// Our own lines.
+    #[default]
+    Native,
+    /// Lines like those of `cargo test`.
+    Libtest,
+    /// Standard output carries the console and the summary line. The rest is on standard error.
+    Relay,
+}
+
+pub(super) struct Terminal {
+    screen: Screen,
+    style: Style,
+    quiet: bool,
+    nocapture: bool,
+    /// For the console and the summary line: standard output, unless a report has taken it.
+    main: Stream,
+    /// For what we say of each test.
+    results: Stream,
+    colour: bool,
+    unfinished_line: Vec<u8>,
+    recap: Recap,
+}
+
+impl Terminal {
+    pub fn new(args: &ReportArgs, main: Stream) -> Self {
+        let mut recap = Recap::default();
+        recap.annotations = args.annotations.then(Vec::new);
+        let mut terminal = Self {
+            screen: Screen::new(),
+            style: Style::Native,
+            quiet: args.quiet,
+            nocapture: args.nocapture,
+            main,
+            results: main,
+            colour: false,
+            unfinished_line: Vec::new(),
+            recap,
+        };
+        terminal.set_style(Style::Native);
+        terminal
+    }
+
+    pub fn set_style(&mut self, style: Style) {
+        self.style = style;
+        self.results = if style == Style::Relay {
+            Stream::Err
+        } else {
+            self.main
+        };
+        self.colour = self.results.takes_colour();
+        let live = !self.quiet && style != Style::Relay && self.results.is_terminal();
+        self.screen.lock().progress_on = live.then_some(self.results);
+    }
+
+    pub fn planned(&mut self, tests: usize) {
+        let mut screen = self.screen.lock();
+        screen.progress.planned = screen.progress.planned.saturating_add(tests as u64);
+        if self.style == Style::Libtest && !self.quiet {
+            let _ = writeln!(
+                screen.text(self.results),
+                "\nrunning {}",
+                count_of(tests as u64)
+            );
+        }
+    }
+
+    pub fn running(&mut self, name: String) {
+        self.screen.lock().progress.running = Some((name, Instant::now()));
+    }
+
+    pub fn notice(&mut self, notice: &str) {
+        let mut screen = self.screen.lock();
+        for line in notice.lines() {
+            screen
+                .text(Stream::Err)
+                .extend(["kharness: ", &inline(line), "\n"]);
+        }
+    }
+
+    pub fn console(&mut self, bytes: &[u8]) {
+        if !self.nocapture && (self.style != Style::Relay || self.quiet) {
+            return;
+        }
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.unfinished_line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.unfinished_line.len() > LONGEST_LINE {
+                self.end_console_line();
+            }
+        }
+    }
+
+    fn end_console_line(&mut self) {
+        if self.unfinished_line.is_empty() {
+            return;
+        }
+        let line = String::from_utf8_lossy(&self.unfinished_line);
+        let line = text::inert(line.trim_end_matches('\n'));
+        let poses = || line.trim_start().starts_with("::") || text::resembles_summary(&line);
+        let gutter = if self.style == Style::Relay && !poses() {
+            ""
+        } else {
+            GUTTER
+        };
+        self.screen
+            .lock()
+            .text(self.main)
+            .extend([gutter, &line, "\n"]);
+        self.unfinished_line.clear();
+    }
+
+    pub fn entry(&mut self, entry: &Entry) {
+        let (outcome, status) = (&entry.outcome, entry.outcome.status);
+        if status.is_red() || status == Status::Flaky {
+            self.recap.add(outcome, self.colour);
+        }
+        // A relayed console has its own line for each test.
+        let silent = self.quiet || self.style == Style::Relay;
+        if !silent {
+            self.end_console_line();
+        }
+        let mut screen = self.screen.lock();
+        let tests = u64::from(entry.unnamed.unwrap_or(1));
+        screen.progress.ended += tests;
+        screen.progress.red += if status.is_red() { tests } else { 0 };
+        screen
+            .progress
+            .running
+            .take_if(|(name, _)| *name == outcome.name);
+        if silent || status == Status::NotRun && self.recap.not_run_count > NAMED_NOT_RUN {
+            return;
+        }
+        let out = screen.text(self.results);
+        match self.style {
+            Style::Libtest => write_libtest_line(out, outcome, self.colour),
+            _ => write_line(out, outcome, self.colour),
+        }
+        for remark in outcome
+            .findings
+            .iter()
+            .filter(|f| f.kind == FindingKind::Remark)
+        {
+            quote(out, GUTTER, &located(remark));
+        }
+    }
+
+    /// Repeats what went wrong, and leaves nothing unsent.
+    pub fn recap(&mut self) -> io::Result<()> {
+        self.end_console_line();
+        let mut screen = self.screen.lock();
+        self.recap.write(screen.text(self.results), !self.quiet);
+        screen.settle()
+    }
+
+    /// Prints the last line, which has no colour so that any script can match it.
+    pub fn summary(&mut self, summary: Summary, elapsed: Duration) -> io::Result<()> {
+        let mut screen = self.screen.lock();
+        let out = screen.text(self.main);
+        if self.style == Style::Libtest {
+            write_libtest_result(out, summary, elapsed);
+        }
+        let _ = writeln!(out, "{}", summary.line(elapsed));
+        screen.settle()
+    }
+}
+
+fn paint(out: &mut String, word: &str, status: Status, colour: bool) {
+    if !colour {
+        return out.push_str(word);
+    }
+    let style = match status {
+        Status::Passed => AnsiColor::Green.on_default(),
+        status if status.is_red() => AnsiColor::Red.on_default().bold(),
+        _ => AnsiColor::Yellow.on_default(),
+    };
+    let _ = write!(out, "{style}{word}{style:#}");
+}
+
+/// Appends a test's label and name.
+pub(super) fn write_title(out: &mut String, outcome: &Outcome, colour: bool) {
+    let label = match outcome.status {
+        Status::Passed => "[PASS]",
+        Status::Flaky => "[FLAKY]",
+        Status::Failed => "[FAIL]",
+        Status::Panicked => "[PANIC]",
+        Status::Crashed => "[CRASH]",
+        Status::TimedOut => "[TIMEOUT]",
+        Status::NotRun => "[NOT RUN]",
+        Status::Leaked => "[LEAK]",
+        Status::QuotaLeaked => "[QUOTA LEAK]",
+        Status::Pending => "[STUB]",
+        Status::Skipped => "[SKIP]",
+    };
+    paint(out, label, outcome.status, colour);
+    out.extend([" ", &inline(&outcome.name)]);
+}
+
+fn write_line(out: &mut String, outcome: &Outcome, colour: bool) {
+    write_title(out, outcome, colour);
+    if outcome.time >= SLOW {
+        let _ = write!(out, " ({:.1} s)", outcome.time.as_secs_f64());
+    }
+    end_with_headline(out, ": ", outcome);
+}
+
+fn end_with_headline(out: &mut String, separator: &str, outcome: &Outcome) {
+    let headline = headline(outcome);
+    if !headline.is_empty() {
+        out.extend([separator, &inline(&headline)]);
+    }
+    out.push('\n');
+}
+
+fn write_libtest_line(out: &mut String, outcome: &Outcome, colour: bool) {
+    let word = match outcome.status {
+        Status::Passed => "ok",
+        Status::Flaky => "ok (flaky)",
+        Status::Skipped => "ignored",
+        Status::Pending => "ignored, [STUB]",
+        _ => "FAILED",
+    };
+    out.extend(["test ", &inline(&outcome.name), " ... "]);
+    paint(out, word, outcome.status, colour);
+    if outcome.status.is_red() {
+        out.push('\n');
+    } else {
+        end_with_headline(out, ", ", outcome);
+    }
+}
+
+fn write_libtest_result(out: &mut String, summary: Summary, elapsed: Duration) {
+    let result = if summary.is_red() { "FAILED" } else { "ok" };
+    let passed = summary.count(Bucket::Passed);
+    let ignored = summary
+        .count(Bucket::Skipped)
+        .saturating_add(summary.count(Bucket::Pending));
+    let failed = summary
+        .total()
+        .saturating_sub(passed)
+        .saturating_sub(ignored);
+    let _ = writeln!(
+        out,
+        "\ntest result: {result}. {passed} passed; {failed} failed; {ignored} ignored; \
+         finished in {:.2}s\n",
+        elapsed.as_secs_f64()
+    );
+}
