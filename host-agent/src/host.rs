@@ -73,6 +73,13 @@ impl PrivateFile {
         Ok(Self(memfd_create("kharness", MemfdFlags::CLOEXEC)?.into()))
     }
 
+    /// An empty file that may outgrow memory. `/tmp` comes last, because it is often RAM.
+    pub fn on_disk() -> io::Result<Self> {
+        let folder = std::env::var_os("TMPDIR").unwrap_or_else(|| "/var/tmp".into());
+        let file = tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile());
+        file.map(Self)
+    }
+
     /// The path by which another program of this user opens the file while we hold it.
     pub fn path(&self) -> PathBuf {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
@@ -86,8 +93,7 @@ pub fn belongs_to_a_stranger(file: &Path, project: &Path) -> bool {
 }
 
 /// Whether two paths lead to one file that exists, by any kind of link.
-pub fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
+pub fn same_file(a: &Path, b: &Path) -> bool {
     let identity = |path| std::fs::metadata(path).map(|file| (file.dev(), file.ino()));
     matches!((identity(a), identity(b)), (Ok(a), Ok(b)) if a == b)
 }
@@ -97,4 +103,23 @@ pub fn terminal_columns() -> Option<usize> {
     use rustix::termios::tcgetwinsize;
     let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr()));
     Some(size.ok()?.ws_col.into()).filter(|&columns| columns > 0)
+}
+
+/// Seeks `file` to the first byte from `position` on that is not in a hole, if there is one.
+pub fn seek_data(file: &File, position: u64) -> io::Result<Option<u64>> {
+    use rustix::fs::{SeekFrom, seek};
+    match seek(file, SeekFrom::Data(position)) {
+        Err(rustix::io::Errno::NXIO) => Ok(None),
+        // A block device knows of no holes.
+        Err(rustix::io::Errno::INVAL) => Ok(Some(seek(file, SeekFrom::Start(position))?)),
+        found => Ok(Some(found?)),
+    }
+}
+
+/// Where the agent keeps what it can make again. The folder may not exist yet.
+pub fn cache_folder() -> PathBuf {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let home = || std::env::home_dir().unwrap_or_default().join(".cache");
+    let cache = chosen.filter(|path| path.is_absolute());
+    cache.unwrap_or_else(home).join("kharness")
 }

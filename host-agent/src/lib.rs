@@ -10,6 +10,8 @@ pub mod error;
 pub mod outcome;
 pub mod report;
 
+pub mod disk;
 pub mod host;
 pub mod machine;
 pub mod settings;
+pub mod uefi;

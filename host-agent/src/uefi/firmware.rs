@@ -1,0 +1,69 @@
+//! Finds the distribution's UEFI firmware, by the descriptions that it installs for QEMU.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::settings::{Arch, Settings};
+
+const DESCRIPTIONS: [&str; 3] = [
+    "/etc/qemu/firmware",
+    "/usr/share/qemu/firmware",
+    "/usr/local/share/qemu/firmware",
+];
+
+/// QEMU's arguments for the firmware. No file is written to, and a snapshot holds all the state.
+pub fn firmware(settings: &Settings) -> Result<Vec<OsString>> {
+    if let Some(path) = &settings.firmware {
+        fs::File::open(path).map_err(|error| {
+            Error::usage(
+                format!("cannot read the firmware {}: {error}", path.display()),
+                "correct `firmware` in kharness.toml, or remove it to use the distribution's",
+            )
+        })?;
+        return Ok(vec!["-bios".into(), path.into()]);
+    }
+    let arch = settings.arch.unwrap_or(Arch::X86_64).name();
+    let folders = DESCRIPTIONS.iter().flat_map(fs::read_dir);
+    let mut descriptions: Vec<_> = folders.flatten().flatten().map(|f| f.path()).collect();
+    descriptions.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
+    let mut fitting = descriptions.iter().filter_map(|path| flash(path, arch));
+    fitting.next().ok_or_else(|| {
+        Error::cannot_run(
+            format!("no UEFI firmware for {arch} is installed"),
+            "install OVMF (`ovmf` on Debian and Ubuntu, `edk2-ovmf` on Fedora and Arch), \
+             or set `firmware` in kharness.toml",
+        )
+    })
+}
+
+/// The arguments for the firmware that `description` tells of, if it boots any loader on `arch`.
+fn flash(description: &Path, arch: &str) -> Option<Vec<OsString>> {
+    let json: Value = serde_json::from_slice(&fs::read(description).ok()?).ok()?;
+    let lists = |list: &str, word: &str| {
+        json[list]
+            .as_array()
+            .is_some_and(|l| l.contains(&word.into()))
+    };
+    let targets = json["targets"].as_array()?;
+    let fits = lists("interface-types", "uefi")
+        && targets.iter().any(|target| target["architecture"] == arch)
+        && !lists("features", "requires-smm")
+        && !lists("features", "enrolled-keys");
+    let drive = |part: &str| {
+        let part = &json["mapping"][part];
+        let (file, format) = (part["filename"].as_str()?, part["format"].as_str()?);
+        // Read-only, the variables too: the firmware then keeps them in RAM.
+        let options = format!(
+            "if=pflash,readonly=on,format={format},file={}",
+            file.replace(',', ",,")
+        );
+        PathBuf::from(file)
+            .exists()
+            .then(|| ["-drive".into(), options.into()])
+    };
+    fits.then_some([drive("executable")?, drive("nvram-template")?].concat())
+}
