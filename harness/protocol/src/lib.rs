@@ -2,4 +2,12 @@
 #![no_std]
 
 pub mod boot_conf;
+pub mod event;
+pub mod frame;
+pub mod registry;
+pub mod request;
 pub mod summary;
+
+/// The version of the events, the request and the registry's layout. Images outlive the agent
+/// that they were built with, so variants and flags are only ever added.
+pub const VERSION: u16 = 1;

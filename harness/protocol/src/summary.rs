@@ -3,8 +3,10 @@
 use core::fmt;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// Where a test is counted. A test lands in the first bucket that applies, which is the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Bucket {
     /// It failed, crashed, timed out or never ran.
     Failed,
@@ -21,6 +23,16 @@ pub enum Bucket {
 }
 
 impl Bucket {
+    /// Every bucket, in order.
+    pub const ALL: [Self; 6] = [
+        Self::Failed,
+        Self::Leaked,
+        Self::QuotaLeaked,
+        Self::Pending,
+        Self::Skipped,
+        Self::Passed,
+    ];
+
     /// Whether a test in this bucket fails the run.
     pub fn is_red(self) -> bool {
         self <= Self::QuotaLeaked

@@ -1,0 +1,78 @@
+//! `#[kharness::test]`: the function as it is, and a registry entry for it or for each case.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::{Error, Expr, Result};
+
+use crate::options::Options;
+use crate::signature::Function;
+
+pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let mut function: Function = syn::parse2(item)?;
+    let options = Options::parse(options, &mut function.attributes)?;
+    let name = function.signature.ident.unraw();
+    let parameters = &function.signature.inputs;
+
+    let mut expansion = function.to_token_stream();
+    if options.cases.is_empty() {
+        if let Some(parameter) = parameters.first() {
+            let why = "a test with arguments lists their values: add `cases(name = value, ...)`";
+            return Err(Error::new_spanned(parameter, why));
+        }
+        let call = function.call(TokenStream::new());
+        expansion.extend(entry(&name.to_string(), call, &options));
+    }
+    for (case, value) in &options.cases {
+        let call = function.call(arguments(value, parameters.len())?);
+        expansion.extend(entry(&format!("{name}::{}", case.unraw()), call, &options));
+    }
+    Ok(expansion)
+}
+
+fn arguments(value: &Expr, wanted: usize) -> Result<TokenStream> {
+    match value {
+        _ if wanted == 0 => Err(Error::new_spanned(
+            value,
+            "the test has no argument to take this value",
+        )),
+        _ if wanted == 1 => Ok(value.to_token_stream()),
+        Expr::Tuple(tuple) if tuple.elems.len() == wanted => Ok(tuple.elems.to_token_stream()),
+        _ => Err(Error::new_spanned(
+            value,
+            format!("the test has {wanted} arguments: give a tuple of {wanted} values"),
+        )),
+    }
+}
+
+/// `kharness_protocol::registry` describes the layout.
+fn entry(name: &str, call: TokenStream, options: &Options) -> TokenStream {
+    let before_file = format!("\0{name}\0{}\0", options.category);
+    let after_line = format!(
+        "\0{}\0{}\0{}\0{}",
+        options.timeout_ms,
+        options.requires,
+        options.ignore.as_deref().unwrap_or_default(),
+        options.should_panic.as_deref().unwrap_or_default(),
+    );
+    let in_binary = std::env::var_os("CARGO_BIN_NAME").is_some();
+    let flags = [
+        (options.ignore.is_some(), "IGNORED"),
+        (options.should_panic.is_some(), "SHOULD_PANIC"),
+        (options.isolate, "ISOLATE"),
+        (!options.requires.is_empty(), "REQUIRES"),
+        (!options.timeout_ms.is_empty(), "TIMEOUT"),
+    ];
+    let flags = flags.iter().filter(|(set, _)| *set);
+    let flags = flags.map(|(_, name)| quote::format_ident!("{name}"));
+    quote! {
+        ::kharness::__register!("kharness_tests", Test::new(
+            #call,
+            ::core::concat!(
+                ::core::module_path!(), #before_file, ::core::file!(), "\0", ::core::line!(), #after_line
+            ),
+            0 #(| ::kharness::__private::flags::#flags)*,
+            #in_binary | ::core::cfg!(test),
+        ));
+    }
+}

@@ -1,0 +1,151 @@
+//! What a kernel tells the host.
+//!
+//! A test is named by its *position*: how many tests this boot ran before it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::summary::Bucket;
+
+/// The most bytes of text in one event.
+pub const TEXT_CHUNK: usize = 160;
+
+/// The most addresses in one event.
+pub const FRAMES_CHUNK: usize = 16;
+
+/// One message from the kernel.
+///
+/// `red` counts this boot's red results so far, so that a lost frame cannot hide a failure.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event<'a> {
+    /// The first event of a boot.
+    Hello {
+        /// The kernel's [`crate::VERSION`].
+        version: u16,
+        /// Where the request block is in memory, which tells how far the image was moved.
+        anchor: u64,
+        /// How many tests the kernel holds.
+        tests: u32,
+        /// Whether it waits for orders on the line. If not, it obeys those in its block.
+        listens: bool,
+    },
+    /// The kernel has taken its orders, and their first test begins.
+    Started,
+    /// Tests in a row passed, each too quickly to be worth a frame of its own.
+    Passed {
+        /// The position of the first.
+        position: u32,
+        /// How many passed.
+        count: u32,
+        /// Their time in all.
+        micros: u32,
+        /// See [`Event`].
+        red: u32,
+    },
+    /// One test ended, and the next begins.
+    Finished {
+        /// Which test.
+        position: u32,
+        /// How it ended.
+        bucket: Bucket,
+        /// How long it took.
+        micros: u32,
+        /// See [`Event`].
+        red: u32,
+    },
+    /// A piece of a note. Notes from several CPUs may interleave.
+    Note {
+        /// Tells open notes apart.
+        id: u8,
+        /// The piece.
+        #[serde(borrow)]
+        part: Part<'a>,
+    },
+    /// A sweep or a search is still getting on, which renews the timeout.
+    Progress,
+    /// The kernel has halted and needs a reset. The notes before this say why.
+    Halted {
+        /// The test that was running.
+        position: Option<u32>,
+        /// What kind of end it was.
+        cause: Cause,
+    },
+    /// The orders are done, and the kernel waits for more.
+    Ready {
+        /// See [`Event`].
+        red: u32,
+    },
+    /// The last orders are done, and the kernel exits.
+    End {
+        /// See [`Event`].
+        red: u32,
+    },
+    /// Bytes of a defmt log frame.
+    Defmt(&'a [u8]),
+}
+
+/// Why a kernel halted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// The test's own thread panicked in its body, with nothing else wrong: what
+    /// `#[should_panic]` asks for.
+    PanicInBody,
+    /// Any other panic.
+    Panic,
+    /// A CPU exception.
+    Fault,
+    /// The last test left a thread running or damaged memory. It has its result already.
+    Tainted,
+}
+
+/// What a note is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoteKind {
+    /// Why a test is red.
+    Problem,
+    /// A panic's message.
+    Panic,
+    /// Why a test is skipped or pending.
+    Reason,
+    /// Worth showing on a pass too.
+    Remark,
+}
+
+/// A piece of a note.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Part<'a> {
+    /// Begins the note.
+    Open {
+        /// Its test, or none for a note on the run.
+        position: Option<u32>,
+        /// What it is for.
+        kind: NoteKind,
+        /// Its source file. If empty, the first backtrace gives the place.
+        file: &'a str,
+        /// Its source line.
+        line: u32,
+    },
+    /// More of its text.
+    Text(&'a str),
+    /// A backtrace, innermost first. Each address lies inside the instruction that it names.
+    /// Chunks in a row make one backtrace.
+    Frames(heapless::Vec<u64, FRAMES_CHUNK>),
+    /// What to put in the request to see this finding again.
+    Replay {
+        /// The text for [`crate::request::Request::replay`].
+        payload: &'a str,
+        /// Whether it holds for these very instructions only.
+        exact_code: bool,
+    },
+}
+
+/// The byte that says, in a batched run, that the test at `position` has passed and the next
+/// begins. A tick attributes console output and silent crashes; it is never proof of a pass.
+/// No UTF-8 text holds one.
+pub const fn tick(position: u32) -> u8 {
+    0xf8 | position as u8
+}
+
+/// Whether `byte` is the [`tick`] of any position.
+pub const fn is_tick(byte: u8) -> bool {
+    byte >= 0xf8
+}

@@ -1,0 +1,33 @@
+//! Cortex-M3 and later, in privileged mode.
+
+use core::arch::asm;
+
+/// From a frame pointer to the caller's, in words. The return address follows it.
+pub const FRAME_RECORD: isize = 0;
+
+#[inline(always)]
+pub fn frame_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, r7", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+#[inline(always)]
+pub fn mask_interrupts() -> usize {
+    let mask;
+    // SAFETY: masking interrupts breaks no invariant.
+    unsafe { asm!("mrs {}, primask", "cpsid i", out(reg) mask, options(nostack)) };
+    mask
+}
+
+#[inline(always)]
+pub fn restore_interrupts(mask: usize) {
+    // SAFETY: puts back what `mask_interrupts` found.
+    unsafe { asm!("msr primask, {}", in(reg) mask, options(nostack)) };
+}
+
+pub fn sleep() {
+    // SAFETY: only waits.
+    unsafe { asm!("wfi", options(nomem, nostack)) };
+}

@@ -1,0 +1,39 @@
+//! RISC-V, in supervisor mode or, with the feature `riscv-machine-mode`, in machine mode.
+
+use core::arch::asm;
+
+const MACHINE_MODE: bool = cfg!(feature = "riscv-machine-mode");
+const STATUS: usize = if MACHINE_MODE { 0x300 } else { 0x100 };
+const INTERRUPTS_ON: usize = if MACHINE_MODE { 1 << 3 } else { 1 << 1 };
+
+/// From a frame pointer to the caller's, in words. The return address follows it.
+pub const FRAME_RECORD: isize = -2;
+
+#[inline(always)]
+pub fn frame_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mv {}, s0", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+#[inline(always)]
+pub fn mask_interrupts() -> usize {
+    let status: usize;
+    // SAFETY: masking interrupts breaks no invariant.
+    unsafe {
+        asm!("csrrci {}, {}, {}", out(reg) status, const STATUS, const INTERRUPTS_ON, options(nostack));
+    }
+    status & INTERRUPTS_ON
+}
+
+#[inline(always)]
+pub fn restore_interrupts(were_on: usize) {
+    // SAFETY: sets only the bit that `mask_interrupts` cleared.
+    unsafe { asm!("csrs {}, {}", const STATUS, in(reg) were_on, options(nostack)) };
+}
+
+pub fn sleep() {
+    // SAFETY: only waits.
+    unsafe { asm!("wfi", options(nomem, nostack)) };
+}

@@ -1,0 +1,73 @@
+//! The memory that the kernel hands over, from which every capacity derives.
+//!
+//! It is never cleared, so a large arena costs a boot nothing.
+
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+/// A part of the arena.
+pub type Region<T = u8> = &'static mut [MaybeUninit<T>];
+
+/// What to do when any part is too small.
+pub const RAISE_LIMIT: &str = "give `kharness::run` a larger arena";
+
+/// A region of no size.
+pub const fn empty<T>() -> Region<T> {
+    // SAFETY: an empty slice needs only an aligned pointer.
+    unsafe { core::slice::from_raw_parts_mut(core::ptr::dangling_mut(), 0) }
+}
+
+/// Takes `bytes` off the front of `region`, as room for values of `T`.
+pub fn carve<T>(region: &mut Region, bytes: usize) -> Region<T> {
+    let bytes = bytes.min(region.len());
+    let (part, rest) = core::mem::take(region).split_at_mut(bytes);
+    *region = rest;
+    // SAFETY: any bytes are a valid `MaybeUninit<T>`.
+    unsafe { part.align_to_mut().1 }
+}
+
+/// The memory behind [`arena!`](crate::arena!).
+pub struct StaticArena<const N: usize> {
+    bytes: UnsafeCell<[MaybeUninit<u8>; N]>,
+    taken: AtomicBool,
+}
+
+// SAFETY: `take` hands the bytes out once.
+unsafe impl<const N: usize> Sync for StaticArena<N> {}
+
+impl<const N: usize> StaticArena<N> {
+    /// An arena that nobody has taken.
+    #[expect(
+        clippy::new_without_default,
+        reason = "it only makes sense as a static"
+    )]
+    pub const fn new() -> Self {
+        Self {
+            bytes: UnsafeCell::new([MaybeUninit::uninit(); N]),
+            taken: AtomicBool::new(false),
+        }
+    }
+
+    /// The bytes the first time, and none after that.
+    pub fn take(&'static self) -> Region {
+        if self.taken.swap(true, Ordering::Relaxed) {
+            return &mut [];
+        }
+        // SAFETY: only the first caller gets here.
+        unsafe { &mut *self.bytes.get() }
+    }
+}
+
+/// A static arena of this many bytes, for [`run`](crate::run).
+///
+/// Half of it tracks live blocks, at about 40 bytes each, and most of the rest is
+/// [`scratch`](crate::scratch()).
+#[macro_export]
+macro_rules! arena {
+    ($bytes:expr) => {{
+        static ARENA: $crate::__private::StaticArena<{ if $crate::ENABLED { $bytes } else { 0 } }> =
+            $crate::__private::StaticArena::new();
+        ARENA.take()
+    }};
+}

@@ -1,0 +1,179 @@
+//! The sweep: fail each fallible call of a closure in turn.
+
+use super::injector::{self, Armed, Target};
+use crate::lock::Lock;
+use crate::report::{self, Bucket, Note, Place};
+use crate::round::{self, Search, Wanted};
+use crate::{Conclusion, platform};
+
+const REPLAY_KIND: u8 = b's';
+
+/// Code that is still trying after this many failures in a row would try for ever.
+const MOST_FAILURES: u32 = 100_000;
+
+static CURRENT: Lock<Option<Current>> = Lock::new(None);
+
+#[derive(Clone, Copy)]
+struct Current {
+    ordinal: u32,
+    place: Place<'static>,
+    round: Round,
+}
+
+/// Round 0 fails nothing. After it, odd rounds fail one call alone, and even rounds fail the same
+/// call and every later one.
+#[derive(Clone, Copy)]
+struct Round(u32);
+
+impl Round {
+    fn call(self) -> u32 {
+        self.0.div_ceil(2)
+    }
+
+    fn is_alone(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
+/// Runs `operation` once as it is, then again and again, failing each fallible call of the calling
+/// task in turn: alone, and from there on. It ends when a round passes with no fault fired, or at
+/// the first round that goes wrong.
+///
+/// After each round its deferred actions run and every ledger is checked. The closure should
+/// accept an error as well as success, and check that either leaves the kernel sound. A closure
+/// that makes no fallible call fails the test.
+///
+/// ```
+/// # fn open_pipe() -> Result<u32, ()> { Ok(1) }
+/// # fn close(_: u32) {}
+/// #[kharness::test]
+/// fn opening_a_pipe_leaks_on_no_path() {
+///     kharness::fault::sweep(|| {
+///         if let Ok(pipe) = open_pipe() {
+///             close(pipe);
+///         }
+///     });
+/// }
+/// ```
+#[track_caller]
+pub fn sweep<R: Conclusion>(mut operation: impl FnMut() -> R) {
+    sweep_erased(&mut || operation().conclude());
+}
+
+#[track_caller]
+fn sweep_erased(operation: &mut dyn FnMut()) {
+    let place = Place::caller();
+    let Some(search) = Search::begin(describe) else {
+        return;
+    };
+    let wanted = search.wanted(REPLAY_KIND);
+    let mut sweep = Sweep {
+        search,
+        place,
+        operation,
+    };
+    let Some(calls) = sweep.run(Round(0)) else {
+        return;
+    };
+    if report::standing() == Bucket::Skipped {
+        return;
+    }
+    if calls == 0 {
+        return report::fail(format_args!(
+            "this sweep met no fallible call, so it checked nothing"
+        ));
+    }
+    let remark = |text: core::fmt::Arguments| _ = Note::new(Bucket::Passed, place).text(text);
+    match wanted {
+        Wanted::Nothing => {}
+        Wanted::Round(text) => {
+            let round = Round(round::take_number(text.as_bytes()).0);
+            match sweep.run(round) {
+                Some(calls) if calls < round.call() => report::fail(format_args!(
+                    "this sweep no longer has a round {}: run it without --replay",
+                    round.0
+                )),
+                Some(_) => remark(format_args!("replayed round {} only", round.0)),
+                None => {}
+            }
+        }
+        Wanted::Everything => {
+            let mut round = Round(1);
+            while let Some(calls) = sweep.run(round) {
+                if calls >= round.call() {
+                    round.0 += 1;
+                } else if round.0 == 1 {
+                    return report::fail(format_args!(
+                        "only the first run of this sweep met a fallible call, so none was failed"
+                    ));
+                } else {
+                    return remark(format_args!(
+                        "swept {} fallible call(s) in {} rounds",
+                        round.call() - 1,
+                        round.0 + 1
+                    ));
+                }
+            }
+        }
+    }
+}
+
+struct Sweep<'a> {
+    search: Search,
+    place: Place<'static>,
+    operation: &'a mut dyn FnMut(),
+}
+
+impl Sweep<'_> {
+    /// Runs one round, and gives the number of fallible calls if nothing went wrong.
+    fn run(&mut self, round: Round) -> Option<u32> {
+        let (ordinal, place) = (self.search.ordinal, self.place);
+        *CURRENT.lock() = Some(Current {
+            ordinal,
+            place,
+            round,
+        });
+        let (nth, times) = match round {
+            Round(0) => (u32::MAX, 1),
+            _ if round.is_alone() => (round.call(), 1),
+            _ => (round.call(), MOST_FAILURES),
+        };
+        let mut calls = 0;
+        injector::forget_fired();
+        let clean = self.search.round(&mut || {
+            let task = Some(platform::current_task());
+            injector::arm(Armed::new(Target::All, task, nth, times));
+            (self.operation)();
+            calls = injector::disarm_sweep();
+            if times == MOST_FAILURES && calls.saturating_sub(nth) >= times {
+                Note::new(Bucket::Failed, place).text(format_args!(
+                    "the operation was still trying after {MOST_FAILURES} failures in a row"
+                ));
+            }
+        });
+        if !clean {
+            injector::describe_fired(false);
+        }
+        injector::forget_fired();
+        clean.then_some(calls)
+    }
+}
+
+fn describe() {
+    let Some(current) = *CURRENT.seize() else {
+        return;
+    };
+    let round = current.round;
+    let mut note = Note::open(kharness_protocol::event::NoteKind::Problem, current.place);
+    note.text(format_args!("in round {} of this sweep, ", round.0));
+    match round {
+        Round(0) => note.text(format_args!("which fails no call")),
+        _ if round.is_alone() => note.text(format_args!("which fails call {} alone", round.call())),
+        _ => note.text(format_args!(
+            "which fails call {} and all after it",
+            round.call()
+        )),
+    };
+    let kind = char::from(REPLAY_KIND);
+    note.replay(format_args!("{kind}{}-{}", current.ordinal, round.0), false);
+}

@@ -1,0 +1,209 @@
+//! The allocator wrapper: the heap's fault site, its ledger and its red zones.
+//!
+//! The inner allocator is never called under a lock of ours, so it may use ledgers itself.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Deref;
+use core::ptr;
+
+use super::HEAP;
+use super::book::{self, BOOK, Record};
+use super::quarantine::{self, Freed, RED_ZONE, RedZone};
+use crate::backtrace::Walk;
+use crate::{ENABLED, fault, registry, runner};
+
+/// Wraps a kernel's allocator, so that tests can make it fail and its leaks are found. It derefs
+/// to the allocator. Without the feature `enabled` it only forwards.
+///
+/// ```
+/// # use std::alloc::System as KernelHeap;
+/// #[global_allocator]
+/// static HEAP: kharness::Tracked<KernelHeap> = kharness::Tracked::new(KernelHeap);
+/// ```
+///
+/// Keep it in a `static`: freed blocks wait a while before they go back to the allocator.
+#[derive(Debug)]
+pub struct Tracked<A>(A);
+
+impl<A> Tracked<A> {
+    /// Wraps `allocator`.
+    pub const fn new(allocator: A) -> Self {
+        Self(allocator)
+    }
+}
+
+impl<A> Deref for Tracked<A> {
+    type Target = A;
+
+    #[inline(always)]
+    fn deref(&self) -> &A {
+        &self.0
+    }
+}
+
+// SAFETY: every block comes from `A` and goes back to it with the same, padded, layout.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are those that both need.
+        unsafe {
+            if ENABLED {
+                self.allocate(layout)
+            } else {
+                self.0.alloc(layout)
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as in `alloc`, and a block that is not null has the layout's size.
+        unsafe {
+            if !ENABLED {
+                return self.0.alloc_zeroed(layout);
+            }
+            let block = self.allocate(layout);
+            if !block.is_null() {
+                block.write_bytes(0, layout.size());
+            }
+            block
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as in `alloc`.
+        unsafe {
+            if ENABLED {
+                self.free(block, layout);
+            } else {
+                self.0.dealloc(block, layout);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: as in `alloc`.
+        unsafe {
+            if ENABLED {
+                self.reallocate(block, layout, new_size)
+            } else {
+                self.0.realloc(block, layout, new_size)
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn padded(layout: Layout) -> Option<Layout> {
+    Layout::from_size_align(layout.size() + RED_ZONE, layout.align()).ok()
+}
+
+impl<A: GlobalAlloc> Tracked<A> {
+    /// A block with its red zone, not yet in the ledger.
+    #[inline(always)]
+    unsafe fn obtain(&self, layout: Layout) -> *mut u8 {
+        let Some(padded) = padded(layout).filter(|_| !fault::HEAP.should_fail()) else {
+            return ptr::null_mut();
+        };
+        loop {
+            // SAFETY: the padded size is not 0, and leaves room for the red zone.
+            unsafe {
+                let block = self.0.alloc(padded);
+                if !block.is_null() {
+                    quarantine::paint_red_zone(block.add(layout.size()));
+                    return block;
+                }
+            }
+            if !quarantine::drain() {
+                return ptr::null_mut();
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
+        registry::declare_tracked_heap();
+        // SAFETY: the caller's promise.
+        let block = unsafe { self.obtain(layout) };
+        if !block.is_null() && book::is_open() {
+            book::acquire(&HEAP, block.addr() as u64, layout.size(), Walk::here());
+        }
+        block
+    }
+
+    /// Always moves the block, so that a stale pointer meets poison.
+    #[inline(never)]
+    unsafe fn reallocate(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: `GlobalAlloc::realloc` promises a valid new layout and a live old block.
+        let (new, record) = unsafe {
+            let new = self.obtain(Layout::from_size_align_unchecked(new_size, layout.align()));
+            if new.is_null() {
+                return new;
+            }
+            ptr::copy(old, new, layout.size().min(new_size));
+            (new, self.free(old, layout))
+        };
+        if let Some(record) = record {
+            let growth = if super::is_permanent() && record.amount <= 0 {
+                0
+            } else {
+                new_size as isize - layout.size() as isize
+            };
+            BOOK.lock()
+                .carry_over(record, new.addr() as u64, growth, Walk::here());
+        }
+        new
+    }
+
+    /// Gives the block's record, if a test is running and the free was sound.
+    #[inline(never)]
+    unsafe fn free(&self, block: *mut u8, layout: Layout) -> Option<Record> {
+        let freed = Freed {
+            block,
+            layout: padded(layout)?,
+            allocator: ptr::from_ref(&self.0).cast(),
+            // SAFETY: `allocator` is the `&A` above, in a static.
+            dealloc: |allocator, block, layout| unsafe {
+                (*allocator.cast::<A>()).dealloc(block, layout);
+            },
+        };
+        // SAFETY: the caller gives up a block from `obtain`, which has a red zone.
+        unsafe {
+            if !book::is_open() {
+                quarantine::retire_red_zone(block.add(layout.size()));
+                self.0.dealloc(block, freed.layout);
+                return None;
+            }
+            let id = block.addr() as u64;
+            let mut book = BOOK.lock();
+            let record = book.release(&HEAP, id, Walk::here())?;
+            let zone = quarantine::retire_red_zone(block.add(layout.size()));
+            if zone != RedZone::Intact {
+                report_red_zone(&book, zone, id, layout.size(), Walk::here());
+            } else if quarantine::ON {
+                freed.poison();
+                let leaving = book.quarantine.push(freed);
+                drop(book);
+                leaving.inspect(|freed| freed.let_go());
+            } else {
+                drop(book);
+                self.0.dealloc(block, freed.layout);
+            }
+            Some(record)
+        }
+    }
+}
+
+/// The block stays out of the allocator, whose own data may be what was overwritten.
+#[cold]
+fn report_red_zone(book: &book::Book, zone: RedZone, id: u64, size: usize, walk: Walk) {
+    let what = match zone {
+        RedZone::Poisoned => "double free of",
+        _ => "overrun: something wrote past the end of",
+    };
+    let what = format_args!("{what} this block of {size} bytes");
+    book.report(&HEAP, id, what, Some(walk));
+    runner::taint();
+}

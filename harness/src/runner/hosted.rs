@@ -1,0 +1,108 @@
+//! A run that the host agent steers: take orders, obey them, report in frames.
+
+use kharness_protocol::VERSION;
+use kharness_protocol::event::{Cause, Event};
+use kharness_protocol::frame::{self, DELIMITER, Key, MAX_BODY};
+use kharness_protocol::registry::flags;
+use kharness_protocol::request::{BLOCK_SIZE, Orders, Request, empty_block};
+
+use crate::report;
+use crate::report::wire::{self, Wire};
+use crate::{Platform, platform, registry, round};
+
+#[repr(C, align(256))]
+struct Block([u8; BLOCK_SIZE]);
+
+/// The host writes its request here, in its own copy of the image.
+#[cfg_attr(feature = "enabled", unsafe(link_section = "kharness_request"))]
+static BLOCK: Block = Block(empty_block());
+
+pub fn request() -> Option<Request<'static>> {
+    // The compiler must not assume that the block still holds what it was built with.
+    Request::decode(core::hint::black_box(&BLOCK.0))
+}
+
+/// Says whether every test passed.
+pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
+    if let Some(mut wire) = wire::lock() {
+        wire.attach_host(&request);
+    }
+    round::set_replay(request.replay);
+    super::survey(platform);
+    wire::send(Event::Hello {
+        version: VERSION,
+        anchor: (&raw const BLOCK).addr() as u64,
+        tests: registry::tests().len() as u32,
+        listens: platform.read.is_some(),
+    });
+    let mut number = 0;
+    loop {
+        let orders = match platform.read {
+            Some(read) => receive(read, Key::to_kernel(request.run_id), number),
+            None => request.orders.clone(),
+        };
+        obey(platform, &orders, !request.replay.is_empty());
+        // Another thread may have failed a check since the last result.
+        let late = report::judge().is_red();
+        let Some(mut wire) = wire::lock() else {
+            return false;
+        };
+        wire.red += u32::from(late);
+        let red = wire.red;
+        if orders.last || platform.read.is_none() {
+            wire.send(Event::End { red });
+            return red == 0;
+        }
+        wire.send(Event::Ready { red });
+        number += 1;
+    }
+}
+
+fn receive(read: fn() -> Option<u8>, key: Key, number: u32) -> Orders {
+    let mut body = heapless::Vec::<u8, MAX_BODY>::new();
+    loop {
+        match read() {
+            Some(DELIMITER) => {
+                let orders = frame::decode::<Orders>(&mut body, key);
+                if let Some(orders) = orders.filter(|orders| orders.number == number) {
+                    return orders;
+                }
+                body.clear();
+            }
+            // What overflows is noise, and fails the CRC.
+            Some(byte) => _ = body.push(byte),
+            None => core::hint::spin_loop(),
+        }
+    }
+}
+
+fn obey(platform: &Platform, orders: &Orders, replaying: bool) {
+    let all = registry::tests();
+    let spans = orders.spans.iter();
+    let mut tests = spans
+        .flat_map(|span| {
+            all.iter()
+                .skip(span.first as usize)
+                .take(span.count as usize)
+        })
+        .peekable();
+    if tests.peek().is_some()
+        && let Some(mut wire) = wire::lock()
+    {
+        wire.start();
+    }
+    while let Some(test) = tests.next() {
+        let began = platform::micros();
+        let bucket = super::run_test(platform, test, replaying);
+        let micros = platform::micros().wrapping_sub(began);
+        let Some(mut wire) = wire::lock() else { return };
+        if super::is_tainted() {
+            wire.finish(test, bucket, micros, false, false);
+            Wire::halt(wire, Cause::Tainted);
+        }
+        // The host needs proof of where the kernel is before it applies a test's own timeout.
+        let next = tests.peek();
+        let batch = orders.batch && !next.is_some_and(|next| next.has(flags::TIMEOUT));
+        wire.finish(test, bucket, micros, batch, next.is_some());
+    }
+}

@@ -1,0 +1,219 @@
+//! The runner: set-up, body, cleanup, teardown and ledgers for each test.
+
+mod hosted;
+mod standalone;
+
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+
+use kharness_protocol::registry::flags;
+use spin::Once;
+
+use crate::registry::{self, Fixture, Stage, Test};
+use crate::report::{self, Bucket, Note, Place};
+use crate::{Platform, arena, backtrace, cleanup, fault, ledger, log, platform, round, scratch};
+
+static PHASE: AtomicU8 = AtomicU8::new(Phase::Between as u8);
+static TAINTED: AtomicBool = AtomicBool::new(false);
+static RUNNER_TASK: Once<u64> = Once::new();
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Between,
+    Setup,
+    Body,
+    BodyThatShouldPanic,
+    Cleanup,
+    Teardown,
+}
+
+impl Phase {
+    #[inline]
+    fn enter(self) {
+        PHASE.store(self as u8, Ordering::Relaxed);
+    }
+
+    fn is_current(self) -> bool {
+        PHASE.load(Ordering::Relaxed) == self as u8
+    }
+}
+
+/// Runs the tests, and ends the machine. Call it once the kernel has booted, inside
+/// `if kharness::ENABLED`.
+///
+/// `arena` is all the memory that the harness uses: see [`arena!`](crate::arena!). It need not be
+/// cleared, and costs no time until a test uses it.
+#[inline(always)]
+pub fn run(platform: Platform, arena: &'static mut [MaybeUninit<u8>]) -> ! {
+    if !crate::ENABLED {
+        panic!("kharness::run needs the cargo feature kharness/enabled");
+    }
+    start(platform, arena)
+}
+
+fn start(platform: Platform, mut arena: arena::Region) -> ! {
+    let size = arena.len();
+    ledger::install(arena::carve(&mut arena, size / 2));
+    cleanup::install(arena::carve(&mut arena, (size / 8).min(1 << 20)));
+    log::install(arena::carve(&mut arena, (size / 8).min(1 << 18)));
+    scratch::install(arena);
+    let platform = platform.install();
+    RUNNER_TASK.call_once(platform::current_task);
+    let passed = match hosted::request() {
+        Some(request) => hosted::serve(platform, request),
+        None => standalone::run(platform),
+    };
+    (platform.exit)(passed)
+}
+
+/// Says what the kernel lacks, and gives `false` if leaks could not be seen.
+fn survey(platform: &Platform) -> bool {
+    let hooks = [
+        (platform.heap, " heap"),
+        (platform.threads.is_some(), " threads"),
+        (platform.micros.is_some(), " clock"),
+        (platform.read.is_some(), " serial-input"),
+        (!platform.boot_conf.is_empty(), " boot.conf"),
+    ];
+    if hooks.iter().any(|(has, _)| !has) {
+        let mut note = Note::new(Bucket::Passed, Place::UNKNOWN);
+        note.text(format_args!("this kernel runs without:"));
+        for (_, name) in hooks.iter().filter(|(has, _)| !has) {
+            note.text(format_args!("{name}"));
+        }
+    }
+    let untracked = platform.heap && registry::tracked_heaps().is_empty();
+    if untracked {
+        Note::context().text(format_args!(
+            "no leak could be seen: wrap the allocator in `kharness::Tracked`, or set `heap: false` in the `Platform`"
+        ));
+    }
+    !untracked
+}
+
+/// Runs one test. Backtraces end here.
+#[inline(never)]
+fn run_test(platform: &Platform, test: &Test, replaying: bool) -> Bucket {
+    backtrace::end_at_this_frame();
+    if test.has(flags::REQUIRES) && !meets_requirements(platform, test) {
+        return report::judge();
+    }
+    let fixtures = registry::fixtures();
+    let buffers = scratch::live();
+    ledger::open_test();
+    if fixtures.is_empty() || set_up(fixtures, test) {
+        let should_panic = test.has(flags::SHOULD_PANIC);
+        match should_panic {
+            true => Phase::BodyThatShouldPanic.enter(),
+            false => Phase::Body.enter(),
+        }
+        (test.run)();
+        if should_panic && report::standing() != Bucket::Skipped {
+            Note::new(Bucket::Failed, Place::UNKNOWN)
+                .text(format_args!("the test should have panicked, and did not"));
+        }
+    }
+    clean_up();
+    if !fixtures.is_empty() {
+        tear_down(fixtures, test);
+    }
+    // A cleanup action may have armed one.
+    fault::disarm_all();
+    ledger::close_test();
+    Phase::Between.enter();
+    scratch::check_freed(buffers);
+    round::finish_test(replaying);
+    fault::finish_test();
+    log::reset();
+    report::judge()
+}
+
+#[inline]
+fn clean_up() {
+    Phase::Cleanup.enter();
+    fault::disarm_all();
+    cleanup::run_down_to(0);
+}
+
+#[cold]
+fn meets_requirements(platform: &Platform, test: &Test) -> bool {
+    let mut met = true;
+    for word in test.describe().requirements() {
+        match platform.has(word) {
+            Some(true) => continue,
+            Some(false) => Note::new(Bucket::Skipped, Place::UNKNOWN)
+                .text(format_args!("requires {word}, which this machine lacks")),
+            None => Note::new(Bucket::Failed, Place::UNKNOWN).text(format_args!(
+                "requires `{word}`, which is unknown: use smp, threads, heap, clock or a word from `Platform::features`"
+            )),
+        };
+        met = false;
+    }
+    met
+}
+
+/// The test's fixtures of one stage, each once: outermost first for set-up, last for teardown.
+fn in_order(fixtures: &[Fixture], test: &Test, stage: Stage, mut visit: impl FnMut(&Fixture)) {
+    let rank = |(index, fixture): (usize, &Fixture)| match stage {
+        Stage::Setup => (fixture.module.len(), index),
+        Stage::Teardown => (!fixture.module.len(), index),
+    };
+    let mut done = None;
+    loop {
+        let own = fixtures.iter().enumerate();
+        let own = own.filter(|(_, fixture)| fixture.stage == stage && fixture.covers(test));
+        let next = own.map(rank).filter(|&rank| Some(rank) > done).min();
+        let Some((_, index)) = next else { return };
+        visit(&fixtures[index]);
+        done = next;
+    }
+}
+
+/// Says whether the body may run.
+fn set_up(fixtures: &[Fixture], test: &Test) -> bool {
+    Phase::Setup.enter();
+    let sound = || matches!(report::standing(), Bucket::Passed | Bucket::Pending);
+    in_order(fixtures, test, Stage::Setup, |fixture| {
+        if sound() {
+            (fixture.run)();
+        }
+    });
+    sound()
+}
+
+fn tear_down(fixtures: &[Fixture], test: &Test) {
+    in_order(fixtures, test, Stage::Teardown, |fixture| {
+        Phase::Teardown.enter();
+        (fixture.run)();
+        clean_up();
+    });
+}
+
+/// Asks for a fresh kernel after this test.
+pub fn taint() {
+    TAINTED.store(true, Ordering::Relaxed);
+}
+
+fn is_tainted() -> bool {
+    TAINTED.load(Ordering::Relaxed)
+}
+
+/// Whether a panic of the caller is what the running test wants.
+pub fn expects_panic_here() -> bool {
+    Phase::BodyThatShouldPanic.is_current()
+        && !platform::in_interrupt()
+        && RUNNER_TASK.get() == Some(&platform::current_task())
+}
+
+/// Says in a crash report which part of the test was running, unless it was the body.
+pub fn describe_stage() {
+    for (phase, name) in [
+        (Phase::Setup, "set-up"),
+        (Phase::Cleanup, "cleanup"),
+        (Phase::Teardown, "teardown"),
+    ] {
+        if phase.is_current() {
+            Note::context().text(format_args!("this happened during the test's {name}"));
+        }
+    }
+}
