@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand. Nothing outside this module prints.
 
+pub mod libtest;
 mod recap;
 pub mod reports;
 mod screen;
