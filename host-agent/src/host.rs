@@ -123,3 +123,54 @@ pub fn cache_folder() -> PathBuf {
     let cache = chosen.filter(|path| path.is_absolute());
     cache.unwrap_or_else(home).join("kharness")
 }
+
+/// Waits until `from` has bytes or has ended, and says whether it does. A signal, or room in
+/// `or_write`, ends the wait early.
+pub fn wait_to_read(
+    from: BorrowedFd,
+    or_write: Option<BorrowedFd>,
+    timeout: std::time::Duration,
+) -> io::Result<bool> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut watched = [
+        PollFd::from_borrowed_fd(from, PollFlags::IN),
+        PollFd::from_borrowed_fd(or_write.unwrap_or(from), PollFlags::OUT),
+    ];
+    let count = 1 + usize::from(or_write.is_some());
+    match poll(&mut watched[..count], timeout.try_into().ok().as_ref()) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => Ok(!watched[0].revents().is_empty()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Kills a process group when it is dropped, and when we die, even by SIGKILL.
+///
+/// It is a pipe with SIGKILL for its I/O signal and the group for its owner: whichever end closes
+/// first, the kernel signals the other. The kernel holds the group itself, not its number, so a
+/// later group of the same number is safe.
+#[derive(Debug)]
+pub struct ProcessGroup {
+    _pipe: (io::PipeReader, io::PipeWriter),
+}
+
+impl ProcessGroup {
+    /// The group of a child that was spawned after [`tie_to_this_thread`] and not yet waited for.
+    pub fn led_by(leader: &std::process::Child) -> io::Result<Self> {
+        const F_SETSIG: i32 = 10;
+        let pipe = io::pipe()?;
+        for end in [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()] {
+            let owner = (libc::F_SETOWN, -leader.id().cast_signed());
+            for (command, value) in [
+                owner,
+                (F_SETSIG, libc::SIGKILL),
+                (libc::F_SETFL, libc::O_ASYNC),
+            ] {
+                // SAFETY: `end` is open, and each of these commands takes one integer.
+                if unsafe { libc::fcntl(end, command, value) } < 0 {
+                    return Err(io::Error::last_os_error());
+                }
+            }
+        }
+        Ok(Self { _pipe: pipe })
+    }
+}

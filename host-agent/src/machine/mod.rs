@@ -1,5 +1,7 @@
 //! Something that boots a kernel and has a console.
 
+pub mod process;
+
 use std::time::Duration;
 
 use crate::error::Result;
