@@ -1,0 +1,24 @@
+//! A small x86_64 kernel that shows how to test with kharness.
+//!
+//! This library is the whole kernel, with its entry point and panic handler. A binary that links
+//! it adds only tests. [`testing`] is where the kernel joins the harness.
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod arch;
+pub mod boot;
+mod error;
+pub mod fs;
+mod greeting;
+pub mod log;
+pub mod mm;
+pub mod ob;
+pub mod pipe;
+pub mod quota;
+pub mod sched;
+pub mod syscall;
+pub mod testing;
+
+pub use error::{Error, Result};
