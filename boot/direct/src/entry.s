@@ -73,7 +73,12 @@ pvh_level3:
     .irp gib, 0, 1, 2, 3
     .quad pvh_level2 + \gib * 4096 + .Ltable
     .endr
-    .fill 508, 8, 0
+    .quad pvh_alias + .Ltable
+    .fill 507, 8, 0
+# The first 2 MiB again, at 4 GiB: a loader may leave its tables in the null page.
+pvh_alias:
+    .quad .Llarge
+    .fill 511, 8, 0
 pvh_level2:
     .quad pvh_level1 + .Ltable
     .set .Laddress, 0x200000

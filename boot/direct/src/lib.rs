@@ -90,10 +90,13 @@ impl BootInfo {
         // SAFETY: The protocol vouches for each address that is not null, and
         // `for_each_free_range` keeps this memory from the kernel.
         unsafe {
-            if info.module_count > 0 && (*info.modules).size > 0 {
-                slice::from_raw_parts((*info.modules).start, (*info.modules).size)
+            if info.module_count > 0
+                && let module = &*reachable(info.modules)
+                && module.size > 0
+            {
+                slice::from_raw_parts(reachable(module.start), module.size)
             } else if !info.command_line.is_null() {
-                CStr::from_ptr(info.command_line).to_bytes()
+                CStr::from_ptr(reachable(info.command_line)).to_bytes()
             } else {
                 &[]
             }
@@ -150,7 +153,7 @@ impl BootInfo {
     #[inline(always)]
     fn start_info(self) -> &'static StartInfo {
         // SAFETY: Only the entry code makes a `BootInfo`, from the loader's pointer.
-        unsafe { &*self.0 }
+        unsafe { &*reachable(self.0) }
     }
 
     #[inline(always)]
@@ -160,6 +163,18 @@ impl BootInfo {
             return &[];
         }
         // SAFETY: From version 1 on, the loader passes this many regions at this address.
-        unsafe { slice::from_raw_parts(info.regions, info.region_count as usize) }
+        unsafe { slice::from_raw_parts(reachable(info.regions), info.region_count as usize) }
     }
+}
+
+/// The null page is mapped only at its alias. QEMU's `pc` and `q35` put the memory map there.
+#[inline(always)]
+fn reachable<T>(physical: *const T) -> *const T {
+    physical.map_addr(|address| {
+        if address < PAGE_SIZE {
+            address | MAPPED_END
+        } else {
+            address
+        }
+    })
 }
