@@ -16,7 +16,7 @@ static POOL: Lock<Pool> = Lock::new(Pool {
 
 struct Pool {
     /// None of these is empty.
-    untouched: heapless::Vec<Range<usize>, 32>,
+    untouched: heapless::Vec<Range<usize>, 64>,
     /// Each freed frame starts with the address of the one freed before it. Zero ends the list.
     last_freed: usize,
     available: usize,
@@ -47,7 +47,8 @@ impl Pool {
     }
 }
 
-/// Hands `range` to the allocator. Ranges beyond the 32nd stay unused.
+/// Hands `range` to the allocator, which uses the latest range first. Ranges beyond the 64th stay
+/// unused.
 ///
 /// # Safety
 /// `range` must be whole pages of free, mapped memory.

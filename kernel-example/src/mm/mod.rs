@@ -21,6 +21,9 @@ pub use space::{AddressSpace, USER_END, USER_START};
 /// The size of a page, and of a frame.
 pub const PAGE_SIZE: usize = 4096;
 
+/// Enough for the stacks of two CPUs, and their page tables.
+const FIRST_FRAMES: usize = 56;
+
 /// Shares out the free memory, and returns the harness's part: none in a kernel without tests.
 ///
 /// The largest range gives 7/16 to the heap and 6/16 to the harness. All the rest becomes frames.
@@ -36,12 +39,16 @@ pub(crate) fn init(boot: BootInfo) -> &'static mut [MaybeUninit<u8>] {
     });
     let sixteenth = largest.len() / 16 / PAGE_SIZE * PAGE_SIZE;
     assert!(sixteenth > 0, "the loader reports no free memory");
-    let heap_end = largest.start + 7 * sixteenth;
+    // The first frames to be used lie beside the image and the heap's start. A virtual machine's
+    // host backs memory 2 MiB at a time, and each first touch can cost more than the whole boot.
+    let heap_start = largest.start + sixteenth.min(FIRST_FRAMES * PAGE_SIZE);
+    let heap_end = heap_start + 7 * sixteenth;
     let arena_size = if kharness::ENABLED { 6 * sixteenth } else { 0 };
-    // SAFETY: The three parts are free and apart, and `boot` is not used again.
+    // SAFETY: The parts are free and apart, and `boot` is not used again.
     unsafe {
-        heap::init(largest.start..heap_end);
+        heap::init(heap_start..heap_end);
         frames::add(heap_end + arena_size..largest.end);
+        frames::add(largest.start..heap_start);
         slice::from_raw_parts_mut(heap_end as *mut _, arena_size)
     }
 }
