@@ -8,6 +8,7 @@ pub mod cli;
 pub mod clipped;
 pub mod error;
 pub mod outcome;
+pub mod policy;
 pub mod report;
 
 pub mod disk;

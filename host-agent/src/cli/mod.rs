@@ -1,6 +1,8 @@
 //! The command line: one file for each subcommand. Nothing outside this module prints.
 
+mod doctor;
 pub mod libtest;
+mod policy;
 mod recap;
 pub mod reports;
 mod screen;
@@ -27,11 +29,19 @@ const EXIT_CODES: &str = "Exit codes: 0 passed; 1 a test failed, leaked, crashed
                           2 wrong use; 3 the tests could not be run";
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Says what this machine lacks, and how to get it
+    Doctor(doctor::Args),
+    /// Checks that test code calls no live boot code, and has no plain `#[test]`
+    Policy(policy::Args),
+}
 
 impl Command {
     fn run(self) -> Result<u8> {
-        match self {}
+        match self {
+            Self::Doctor(args) => doctor::run(args),
+            Self::Policy(args) => policy::run(args),
+        }
     }
 }
 
@@ -45,6 +55,20 @@ pub fn main() -> ExitCode {
         print_error(&error);
         error.exit_code()
     }))
+}
+
+/// Prints each of `lines` on standard output as inert text. A reader that has gone is no error.
+fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    let mut lines = lines.into_iter();
+    let printed = lines.try_for_each(|line| writeln!(out, "{}", text::inline(line.as_ref())));
+    match printed.and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::cannot_run(
+            format!("cannot write to standard output: {error}"),
+            "send it to a file that has room",
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Prints `error` on standard error. The later lines of a cause often quote a console.

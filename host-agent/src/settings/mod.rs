@@ -61,6 +61,15 @@ impl Arch {
             Self::Riscv32 => "riscv32",
         }
     }
+
+    /// The Debian and Ubuntu package that has its QEMU.
+    pub fn qemu_package(self) -> &'static str {
+        match self {
+            Self::X86_64 | Self::I386 => "qemu-system-x86",
+            Self::Aarch64 | Self::Arm => "qemu-system-arm",
+            Self::Riscv64 | Self::Riscv32 => "qemu-system-misc",
+        }
+    }
 }
 
 /// The `[policy]` table: what test code may not call.

@@ -76,23 +76,28 @@ fn unpack(project: &Path) -> io::Result<()> {
     files.try_for_each(|(name, text)| fs::write(project.join(name), text))
 }
 
-fn compile(project: &Path) -> Result<PathBuf> {
-    let no_rust = |error| {
-        Error::cannot_run(
-            format!("cannot run Rust's tools to build the UEFI loader: {error}"),
-            "install Rust with rustup, or boot with --boot direct",
-        )
-    };
-    // The toolchain of the user's folder, since that is where they will add the target.
+fn no_rust(error: io::Error) -> Error {
+    Error::cannot_run(
+        format!("cannot run Rust's tools: {error}"),
+        "install Rust with rustup, and put ~/.cargo/bin in PATH",
+    )
+}
+
+/// The toolchain of the current folder, which is where the user would add `target`, if it has it.
+pub fn toolchain_with(target: &str) -> Result<PathBuf> {
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output();
     let sysroot = sysroot.map_err(no_rust)?.stdout;
     let sysroot = PathBuf::from(String::from_utf8_lossy(&sysroot).trim());
-    if !sysroot.join("lib/rustlib").join(LOADER_TARGET).exists() {
+    if !sysroot.join("lib/rustlib").join(target).exists() {
         return Err(Error::cannot_run(
-            format!("the UEFI loader needs the Rust target {LOADER_TARGET}"),
-            format!("run: rustup target add {LOADER_TARGET}"),
+            format!("the Rust target {target} is not installed"),
+            format!("run: rustup target add {target}"),
         ));
     }
+    Ok(sysroot)
+}
+
+fn compile(project: &Path) -> Result<PathBuf> {
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--release", "--locked", "--quiet"]);
     cargo.args(["--target", LOADER_TARGET, "--target-dir", "target"]);
@@ -104,7 +109,7 @@ fn compile(project: &Path) -> Result<PathBuf> {
     }
     // Set and empty, it also overrules the flags in the user's cargo configuration.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
-    cargo.env("RUSTUP_TOOLCHAIN", sysroot);
+    cargo.env("RUSTUP_TOOLCHAIN", toolchain_with(LOADER_TARGET)?);
     cargo.current_dir(project).stdin(Stdio::null());
     let output = host::tie_to_this_thread(&mut cargo)
         .output()

@@ -4,4 +4,4 @@ mod firmware;
 mod loader;
 
 pub use firmware::firmware;
-pub use loader::{LOADER_TARGET, loader};
+pub use loader::{LOADER_TARGET, loader, toolchain_with};
