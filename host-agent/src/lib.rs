@@ -7,6 +7,7 @@ pub mod cli;
 
 pub mod clipped;
 pub mod error;
+pub mod foreign;
 pub mod outcome;
 pub mod policy;
 pub mod report;

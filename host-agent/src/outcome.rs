@@ -204,4 +204,6 @@ pub enum Update {
     Finished(Outcome),
     /// Tests that a summary line counts but does not name.
     Unnamed(Summary),
+    /// What the console showed of the red tests in the [`Self::Unnamed`] that follows.
+    UnnamedLog(String),
 }

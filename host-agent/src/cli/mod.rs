@@ -1,7 +1,9 @@
 //! The command line: one file for each subcommand. Nothing outside this module prints.
 
 mod doctor;
+mod exec;
 pub mod libtest;
+mod parse;
 mod policy;
 mod recap;
 pub mod reports;
@@ -34,6 +36,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Checks that test code calls no live boot code, and has no plain `#[test]`
     Policy(policy::Args),
+    Parse(parse::Args),
+    Exec(exec::Args),
 }
 
 impl Command {
@@ -41,16 +45,15 @@ impl Command {
         match self {
             Self::Doctor(args) => doctor::run(args),
             Self::Policy(args) => policy::run(args),
+            Self::Parse(args) => parse::run(args),
+            Self::Exec(args) => exec::run(args),
         }
     }
 }
 
 /// Runs the `kharness` command.
 pub fn main() -> ExitCode {
-    let ended = match CommandLine::try_parse() {
-        Ok(line) => line.command.run(),
-        Err(misuse) => misuse.exit(),
-    };
+    let ended = CommandLine::parse().command.run();
     ExitCode::from(ended.unwrap_or_else(|error| {
         print_error(&error);
         error.exit_code()

@@ -52,6 +52,7 @@ pub struct Reports {
     files: Vec<Report>,
     /// Each name is followed by a NUL, since a string for each would take thrice the memory.
     red_tests: String,
+    unnamed_log: String,
     opened: Instant,
     tests_started: bool,
 }
@@ -92,6 +93,7 @@ impl Reports {
             terminal: Terminal::new(args, main),
             files,
             red_tests: String::new(),
+            unnamed_log: String::new(),
             opened: Instant::now(),
             tests_started: false,
         };
@@ -134,8 +136,12 @@ impl Reports {
                 let entry = self.verdict.record(outcome);
                 self.publish(&entry);
             }
+            Update::UnnamedLog(log) => self.unnamed_log = log,
             Update::Unnamed(summary) => {
-                for entry in self.verdict.record_unnamed(summary) {
+                for mut entry in self.verdict.record_unnamed(summary) {
+                    if entry.outcome.status.is_red() {
+                        entry.outcome.log = std::mem::take(&mut self.unnamed_log);
+                    }
                     self.publish(&entry);
                 }
             }

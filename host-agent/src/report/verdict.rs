@@ -68,7 +68,7 @@ impl Verdict {
             let name = format!("({} {})", count_of(tests.into()), status.word());
             let mut outcome = Outcome::new(name, UNNAMED, status);
             if status.is_red() {
-                let message = "the kernel's summary line counts these tests but does not name them";
+                let message = "the console counts these tests but does not name them";
                 outcome.findings.push(Finding::problem(message));
             }
             self.count(outcome, Some(tests))

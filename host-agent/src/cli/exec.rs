@@ -1,0 +1,70 @@
+//! `kharness exec`: runs a program on the host, and gives the verdict of its output.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use super::parse::ConsoleArgs;
+use super::reports::{ReportArgs, Reports};
+use super::terminal::Style;
+use crate::error::Result;
+use crate::foreign;
+use crate::machine::Stop;
+use crate::machine::process::Process;
+
+/// Run a simulator or any other program, and give the verdict of its output
+#[derive(clap::Args)]
+pub struct Args {
+    /// The time for each test [default: 60]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_TIMEOUT", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The time until the first test [default: the timeout]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    boot_timeout: Option<Duration>,
+    /// How long the program may run on after its verdict [default: 2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    linger: Option<Duration>,
+    #[command(flatten)]
+    console: ConsoleArgs,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+/// Reads a time limit in seconds, which may have a fraction.
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|number| Duration::try_from_secs_f64(number).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or("give a number of seconds above 0, such as 30 or 0.5")
+}
+
+/// Runs the subcommand.
+pub fn run(args: Args) -> Result<u8> {
+    // Any argument may name a file that the program needs.
+    let mut inputs: Vec<_> = args.command.iter().map(Path::new).collect();
+    inputs.push(Path::new("/dev/stdin"));
+    let mut reports = Reports::open(&args.report, &inputs)?;
+    reports.set_style(Style::Relay);
+    let mut options = args.console.options();
+    options.timeout = args.timeout.unwrap_or(options.timeout);
+    options.boot_timeout = args.boot_timeout.unwrap_or(options.timeout);
+    options.linger = args.linger.unwrap_or(options.linger);
+
+    let mut program = Process::new(args.command[0].clone(), args.command[1..].to_vec());
+    let stop = foreign::run_program(&mut program, &options, &mut |update| reports.update(update));
+    drop(program);
+    match stop {
+        Ok(stop) => reports.finish().map(|verdict| match stop {
+            Some(Stop::Exited(code @ 1..=255)) => code as u8,
+            Some(Stop::Killed(signal)) => 128 + signal as u8,
+            _ => verdict,
+        }),
+        Err(error) => Err(reports.abort(error)),
+    }
+}

@@ -1,0 +1,96 @@
+//! `kharness parse`: the verdict of a console log.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::reports::{ReportArgs, Reports};
+use crate::error::{Error, Result};
+use crate::foreign::{Decoder, Ending, Options};
+use crate::host;
+use crate::outcome::Update;
+
+/// Give the verdict of a console log: ZTest, KTAP, TAP, or kharness's own text
+#[derive(clap::Args)]
+pub struct Args {
+    /// The log; standard input if it is absent or -
+    log: Option<PathBuf>,
+    #[command(flatten)]
+    console: ConsoleArgs,
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+/// The flags that say how a console that is not ours is judged.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ConsoleArgs {
+    /// Text that must appear for a pass, in place of PROJECT EXECUTION SUCCESSFUL
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = signature)]
+    pub success_signature: Option<String>,
+    /// Let a ZTest test pass though it caused a fatal error
+    #[arg(long)]
+    pub ignore_faults: bool,
+}
+
+impl ConsoleArgs {
+    /// These flags, with the default time limits.
+    pub fn options(&self) -> Options {
+        Options {
+            success_signature: self.success_signature.clone(),
+            ignore_faults: self.ignore_faults,
+            ..Options::default()
+        }
+    }
+}
+
+fn signature(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("an empty signature would pass any output"),
+        text if text.contains('\n') => Err("a signature must fit on one line"),
+        text => Ok(text.to_owned()),
+    }
+}
+
+/// Runs the subcommand.
+pub fn run(args: Args) -> Result<u8> {
+    let path = args.log.as_deref().filter(|&path| path != Path::new("-"));
+    let shown = path.unwrap_or(Path::new("/dev/stdin"));
+    // Opening a named pipe waits for its writer, and Ctrl-C must still work then.
+    let log = match path {
+        Some(path) => File::open(path),
+        None if args.log.is_none() && io::stdin().is_terminal() => {
+            Err(io::Error::other("it is a terminal"))
+        }
+        None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+    };
+    let mut reports = Reports::open(&args.report, &[shown])?;
+    let options = args.console.options();
+    match log.and_then(|log| decode(log, &options, &mut |update| reports.update(update))) {
+        Ok(()) => reports.finish(),
+        Err(error) => Err(reports.abort(Error::usage(
+            format!("cannot read {}: {error}", shown.display()),
+            "name a console log, or pipe one to `kharness parse`",
+        ))),
+    }
+}
+
+fn decode(mut log: File, options: &Options, updates: &mut dyn FnMut(Update)) -> io::Result<()> {
+    let (mut decoder, mut buffer) = (Decoder::new(options), vec![0; 64 * 1024]);
+    let ending = loop {
+        if host::interrupted() {
+            break Ending::Interrupted;
+        } else if host::wait_to_read(log.as_fd(), None, Duration::from_millis(100))? {
+            let count = log.read(&mut buffer)?;
+            if count == 0 {
+                break Ending::EndOfLog;
+            }
+            updates(Update::Console(buffer[..count].to_vec()));
+            decoder.feed(&buffer[..count], updates);
+        }
+    };
+    decoder.finish(ending, false, updates);
+    Ok(())
+}

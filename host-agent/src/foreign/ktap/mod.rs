@@ -1,0 +1,309 @@
+//! KTAP and TAP, nested, as KUnit and kselftest print them.
+//!
+//! The leaves are the tests. A parent is reported only for a failure that none of its leaves shows.
+
+mod syntax;
+mod tree;
+
+use super::clues::fatal_line;
+use super::lines::{unstamped, without_prefix};
+use super::transcript::{Dialect, Ending, Standing, Transcript};
+use crate::outcome::{Finding, FindingKind, Outcome, Status};
+use syntax::{Line, Meaning, Says};
+use tree::{Level, Tree};
+
+#[derive(Default)]
+pub(super) struct Ktap {
+    tree: Tree,
+    /// How many words stand before each line, as they did before the first.
+    prefix_words: usize,
+    /// KTAP is stricter than TAP about what a result is, and needs no plan.
+    ktap: bool,
+    /// Whether more was seen than noise could be.
+    certain: bool,
+    numbered: bool,
+    bailed_out: bool,
+    /// The name that TAP 14 gives ahead of a test.
+    announced: Option<String>,
+    /// The column of the result on the last line, which a YAML block may follow.
+    after_result: Option<usize>,
+    in_yaml: bool,
+}
+
+impl Ktap {
+    /// A decoder for the output that `line` begins. With `loosely`, no version line is needed.
+    pub fn begun_by(line: &str, loosely: bool) -> Option<Self> {
+        let bare = unstamped(line);
+        let begins = match syntax::read(line, 0) {
+            Some(Line { hashes: 1.., .. }) => false,
+            Some(Line {
+                says: Says::Version { .. },
+                ..
+            }) => true,
+            Some(Line {
+                says:
+                    Says::Plan(..)
+                    | Says::Subtest(_)
+                    | Says::Result {
+                        number: Some(1), ..
+                    },
+                ..
+            }) => loosely,
+            _ if bare.contains("TAP version ") => {
+                let (before, _) = bare.rsplit_once("TAP version ")?;
+                let before = before.strip_suffix('K').unwrap_or(before);
+                let Says::Version { ktap } = syntax::says(&bare[before.len()..])? else {
+                    return None;
+                };
+                return Self::behind(bare, before, ktap);
+            }
+            _ => false,
+        };
+        begins.then(Self::default)
+    }
+
+    /// A decoder for a version line that stands behind the text `before`.
+    fn behind(line: &str, before: &str, ktap: bool) -> Option<Self> {
+        let fits = |&words: &usize| syntax::read(line, words).is_some();
+        let mut decoder = Self {
+            ktap,
+            certain: true,
+            ..Self::default()
+        };
+        match (1..=before.split_ascii_whitespace().count().min(16)).find(fits) {
+            Some(words) => decoder.prefix_words = words,
+            // It is glued to the end of something else, and the next lines will stand alone.
+            None => decoder.tree.open(Level::at(0, 0)),
+        }
+        Some(decoder)
+    }
+
+    /// Whether `line` is part of the YAML block of the last result.
+    fn is_yaml(&mut self, line: &str) -> bool {
+        let Some(column) = self.after_result else {
+            return false;
+        };
+        let line = unstamped(line);
+        let line = without_prefix(line, self.prefix_words).unwrap_or(line);
+        let text = line.trim_ascii_start();
+        let indented = line.len() - text.len() > column;
+        let inside = if self.in_yaml {
+            indented || text.is_empty()
+        } else {
+            indented && text == "---"
+        };
+        self.in_yaml = inside && text != "...";
+        self.after_result = self.after_result.filter(|_| self.in_yaml);
+        inside
+    }
+
+    /// Opens a level for a version line, a subtest's name or a plan, unless it heads the last one.
+    fn heading(&mut self, line: &Line, out: &mut Transcript) -> bool {
+        self.tree.abandon_deeper_than(line.column, out);
+        let is_plan = matches!(line.says, Says::Plan(..));
+        let indented = self.tree.top().is_some_and(|top| line.column > top.column);
+        if self.tree.is_complete() && !(is_plan && indented) {
+            self.end_document(Ending::MovedOn, out);
+        }
+        let is_root = self.tree.depth() == 1;
+        let nests = match (self.tree.top(), &line.says) {
+            (None, Says::Version { .. } | Says::Plan(..)) => true,
+            (None, _) => {
+                self.tree.open(Level::at(0, 0));
+                line.column > 0
+            }
+            (Some(_), _) if indented => true,
+            (Some(top), Says::Plan(..)) if top.plan.is_none() => {
+                self.announced.is_some() && top.results == 0 && self.ktap
+            }
+            (Some(_), Says::Plan(..)) if self.announced.is_none() => return false,
+            (Some(_), Says::Subtest(_)) => false,
+            (Some(top), Says::Version { .. }) if top.plan.is_none() => {
+                let anew = is_root && top.results > 0;
+                if anew {
+                    self.end_document(Ending::MovedOn, out);
+                }
+                anew
+            }
+            _ => true,
+        };
+        if nests {
+            let name = self.announced.take();
+            self.tree.open(Level {
+                name,
+                ..Level::at(line.column, line.hashes)
+            });
+        }
+        let is_root = self.tree.depth() == 1;
+        let Some(top) = self.tree.top() else {
+            return false;
+        };
+        match line.says {
+            Says::Subtest(name)
+                if !is_root && top.name.is_none() && top.plan.is_none() && top.results == 0 =>
+            {
+                top.name = Some(name.to_owned());
+            }
+            Says::Subtest(name) => self.announced = Some(name.to_owned()),
+            Says::Plan(tests, skip) => {
+                self.certain |= top.results > 0 || skip.is_some();
+                (top.plan, top.skipped) = (Some(tests), skip.map(str::to_owned));
+            }
+            Says::Version { ktap } => {
+                self.certain = true;
+                if is_root {
+                    self.ktap = ktap;
+                    out.record.log.take();
+                }
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn result(&mut self, line: &Line, number: Option<u32>, meaning: Meaning, out: &mut Transcript) {
+        let Meaning {
+            name,
+            mut status,
+            comment,
+        } = meaning;
+        let announced = self.announced.take();
+        let children = self
+            .tree
+            .arrive_at(line.column, line.hashes, &name, announced, out);
+        let place = self.tree.count_result(number, out);
+        let name = match &children {
+            _ if !name.is_empty() => name,
+            Some(Level {
+                name: Some(name), ..
+            }) => name.clone(),
+            _ => format!("#{place}"),
+        };
+        let mut finding = (!comment.is_empty()).then(|| comment.to_owned());
+        if let Some(mut children) = children {
+            let (empty, skipped) = (children.results == 0, children.skipped.take());
+            let quoted = children.hashes > line.hashes;
+            let red = self.tree.close(children, &name, status, out);
+            match (status, skipped) {
+                _ if red => return,
+                (status, _) if status.is_red() => {}
+                _ if !empty => return,
+                (Status::Passed, Some(reason)) => {
+                    (status, finding) = (Status::Skipped, Some(reason))
+                }
+                (Status::Passed, None) if !quoted => {
+                    (status, finding) = (
+                        Status::Failed,
+                        Some("it announced subtests, and none ran".into()),
+                    );
+                }
+                _ => {}
+            }
+        }
+        let mut outcome = out.claim(name, String::new(), status);
+        explain(&mut outcome, finding);
+        self.tree.keep(outcome);
+    }
+
+    fn end_document(&mut self, ending: Ending, out: &mut Transcript) {
+        let planless = self.tree.root().is_some_and(|root| root.plan.is_none());
+        let had_results =
+            self.tree.root().is_some_and(|root| root.results > 0) || self.tree.depth() > 1;
+        let cut_off = matches!(ending, Ending::TimedOut(_) | Ending::Dismissed);
+        let at_rest = self.standing() == Standing::Resting;
+        self.tree.finish(self.announced.take(), ending, out);
+        if planless && at_rest && cut_off {
+            out.problem(format!(
+                "{ending}, and no plan says how many tests there are"
+            ));
+        } else if planless && !had_results && !out.record.red {
+            out.problem(format!("{ending} before any result"));
+        } else if planless && !self.ktap && !out.record.red {
+            out.problem(format!(
+                "{ending} without a plan (1..N), so tests may be missing"
+            ));
+        }
+    }
+}
+
+/// Adds what a result line said after the name, and tells a crash from a failed check.
+fn explain(outcome: &mut Outcome, comment: Option<String>) {
+    let kind = match outcome.status {
+        Status::Skipped | Status::Pending => FindingKind::Reason,
+        Status::Passed => FindingKind::Remark,
+        _ => FindingKind::Problem,
+    };
+    outcome
+        .findings
+        .extend(comment.map(|comment| Finding::new(kind, comment)));
+    if outcome.status == Status::Failed
+        && outcome.findings.is_empty()
+        && let Some(fatal) = fatal_line(&outcome.log)
+    {
+        outcome.status = Status::Crashed;
+        outcome.findings.push(Finding::problem(fatal));
+    }
+}
+
+impl Dialect for Ktap {
+    fn line(&mut self, text: &str, out: &mut Transcript) -> bool {
+        if self.is_yaml(text) {
+            self.tree.append_to_last(text);
+            return true;
+        }
+        let line = syntax::read(text, self.prefix_words);
+        if !self.certain
+            && matches!(
+                line,
+                Some(Line {
+                    says: Says::Version { .. },
+                    ..
+                })
+            )
+        {
+            *self = Self::default();
+        }
+        if self.certain || line.is_some() {
+            self.tree.settle(out);
+        }
+        let Some(line) = line else { return false };
+        let quoted_by = self.tree.top().map_or(0, |top| top.hashes);
+        match line.says {
+            // Behind `# `, only a version line tells nested output from a comment.
+            Says::Version { .. } if line.hashes <= quoted_by + 1 => self.heading(&line, out),
+            _ if line.hashes > quoted_by => false,
+            Says::BailOut if line.hashes == 0 => {
+                out.problem(format!("the tests gave up: {}", unstamped(text).trim()));
+                (self.bailed_out, self.certain) = (true, true);
+                false
+            }
+            Says::BailOut => false,
+            Says::Result {
+                ok, number: None, ..
+            } if self.ktap || self.numbered && ok => false,
+            Says::Result { ok, number, text } => {
+                self.certain |= !ok || self.tree.root().is_some();
+                self.numbered |= number.is_some();
+                self.result(&line, number, syntax::meaning(ok, text, self.ktap), out);
+                self.after_result = Some(line.column);
+                true
+            }
+            _ => self.heading(&line, out),
+        }
+    }
+
+    fn standing(&self) -> Standing {
+        match self.tree.root() {
+            _ if !self.certain => Standing::Doubtful,
+            _ if self.bailed_out || self.tree.is_complete() => Standing::Closed,
+            Some(root) if self.tree.depth() == 1 && root.plan.is_none() && root.results > 0 => {
+                Standing::Resting
+            }
+            _ => Standing::Open,
+        }
+    }
+
+    fn finish(&mut self, ending: Ending, out: &mut Transcript) {
+        self.end_document(ending, out);
+    }
+}

@@ -1,0 +1,473 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::outcome::{Outcome, Status};
+use crate::report::verdict::Verdict;
+
+const ZTEST: &str = "\
+*** Booting Zephyr OS ***
+Running TESTSUITE disk
+START - test_open
+ PASS - test_open in 0.002 seconds
+START - test_trim
+working... SKIP - test_trim in 0.000 seconds
+TESTSUITE disk succeeded
+Running TESTSUITE net
+START - test_open
+FAIL count 0
+ PASS - test_open in 0.000 seconds
+TESTSUITE net succeeded
+ - PASS - [disk.test_open] duration = 0.002 seconds
+ - SKIP - [gated.test_usb] duration = 0.000 seconds
+PROJECT EXECUTION SUCCESSFUL
+";
+
+const KTAP: &str = "\
+Linux boots
+KTAP version 1
+1..2
+    KTAP version 1
+    # Subtest: list
+    1..2
+    ok 1 push
+        KTAP version 1
+        # Subtest: sizes
+        ok 1 size 0 # SKIP too small
+noise
+        ok 2 size 1
+    ok 2 sizes
+ok 1 list
+  KTAP version 1
+  1..1
+  ok 1 late
+ok 2 unnamed
+";
+
+const OWN: &str = "\
+kharness: running 3 tests
+test tests::ob::a ... ok
+test tests::ob::b ...
+  | === 3 tests passed, 0 failed, 0 skipped, 0 pending, 0 leaked, 0 quota-leaked (0.001 s) ===
+  | PROJECT EXECUTION SUCCESSFUL
+test tests::ob::b ... ok
+test tests::mm::c ...
+    src/mm.rs:4: no disk
+test tests::mm::c ... skipped
+=== 2 tests passed, 0 failed, 1 skipped, 0 pending, 0 leaked, 0 quota-leaked (0.001 s) ===
+";
+
+const SUMMARY: &str =
+    "[  4.5] [cpu:0] [ OK ] TEST: === 9 tests passed, 0 failed, 1 skipped (1.1s) ===\n";
+
+fn decode_in(pieces: &mut dyn Iterator<Item = &[u8]>, options: &Options) -> Vec<Outcome> {
+    let (mut verdict, mut entries) = (Verdict::default(), Vec::new());
+    let mut updates = |update| match update {
+        Update::Planned(tests) => verdict.plan(tests),
+        Update::Finished(outcome) => entries.push(verdict.record(outcome)),
+        Update::Unnamed(summary) => entries.extend(verdict.record_unnamed(summary)),
+        _ => {}
+    };
+    let mut decoder = Decoder::new(options);
+    pieces.for_each(|piece| decoder.feed(piece, &mut updates));
+    decoder.finish(Ending::EndOfLog, false, &mut updates);
+    entries.extend(verdict.conclude(false));
+    entries.into_iter().map(|entry| entry.outcome).collect()
+}
+
+fn decode(log: &str) -> Vec<Outcome> {
+    decode_in(&mut [log.as_bytes()].into_iter(), &Options::default())
+}
+
+fn listed(outcomes: &[Outcome]) -> String {
+    let each = outcomes
+        .iter()
+        .map(|o| format!("{} {}", o.name, o.status.word()));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+fn list(log: &str) -> String {
+    listed(&decode(log))
+}
+
+fn list_with(log: &str, options: &Options) -> String {
+    listed(&decode_in(&mut [log.as_bytes()].into_iter(), options))
+}
+
+fn is_red(log: &str) -> bool {
+    decode(log).iter().any(|outcome| outcome.status.is_red())
+}
+
+fn suite(body: &str) -> String {
+    format!("Running TESTSUITE s\n{body}\nPROJECT EXECUTION SUCCESSFUL\n")
+}
+
+#[test]
+fn each_format_is_read_test_by_test() {
+    assert_eq!(
+        list(ZTEST),
+        "disk.test_open passed, disk.test_trim skipped, net.test_open passed, gated.test_usb skipped"
+    );
+    assert_eq!(
+        list(KTAP),
+        "list.push passed, list.sizes.size 0 skipped, list.sizes.size 1 passed, unnamed.late passed"
+    );
+    assert_eq!(
+        list(OWN),
+        "tests::ob::a passed, tests::ob::b passed, tests::mm::c skipped"
+    );
+    assert_eq!(
+        list(SUMMARY),
+        "(9 tests passed) passed, (1 test skipped) skipped"
+    );
+}
+
+#[test]
+fn timestamps_colours_and_line_ends_change_nothing() {
+    let dressings: [fn(usize, &str) -> String; 6] = [
+        |_, line| format!("{line}\r\n"),
+        |_, line| format!("\x1b[1;32m{line}\r\x1b[0m  \r\n\n"),
+        |n, line| format!("<6>[{:5}.000000][  T{n}] {line}\n", n * 9999),
+        |_, line| format!("2031-02-03T04:05:06.789Z {line}\n"),
+        |n, line| format!("Feb {n:2} 04:05:06 box kernel: [ 0.1] {line}\n"),
+        |n, line| {
+            format!(
+                "{}{line}\n",
+                if n == 0 {
+                    "\u{feff}1..9\n\0\x1bcBIOS"
+                } else {
+                    ""
+                }
+            )
+        },
+    ];
+    for log in [ZTEST, KTAP, OWN, SUMMARY] {
+        for (index, dress) in dressings.iter().enumerate() {
+            let dressed: String = log
+                .lines()
+                .enumerate()
+                .map(|(n, line)| dress(n, line))
+                .collect();
+            assert_eq!(list(dressed.trim_end()), list(log), "dressing {index}");
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_cut_anywhere_before_its_last_result_is_red() {
+    for log in [ZTEST, KTAP.trim_end_matches(" unnamed\n"), OWN, SUMMARY] {
+        assert!(!is_red(log));
+        for end in 0..log.trim_end().len() {
+            assert!(is_red(&log[..end]), "{}", &log[..end]);
+        }
+    }
+}
+
+#[test]
+fn a_fatal_error_after_the_results_fails() {
+    for log in [ZTEST, KTAP, OWN, SUMMARY] {
+        assert!(is_red(&format!(
+            "{log}E: >>> ZEPHYR FATAL ERROR 0: CPU exception\n"
+        )));
+        assert!(is_red(&format!(
+            "{log}[ 1.0] Kernel panic - not syncing: Fatal exception\n"
+        )));
+        assert!(!is_red(&format!(
+            "{log}DEBUG: double fault handler installed\n"
+        )));
+    }
+    assert!(!is_red(&format!(
+        "{KTAP}Kernel panic - not syncing: VFS: Unable to mount root fs\n"
+    )));
+}
+
+#[test]
+fn a_later_run_cannot_hide_an_earlier_one_or_hide_behind_it() {
+    let failing = [
+        "KTAP version 1\n1..1\nnot ok 1 a\n",
+        "PROJECT EXECUTION FAILED\n",
+        "=== 1 tests passed, 1 FAILED ===\n",
+    ];
+    for good in [ZTEST, KTAP, OWN, SUMMARY] {
+        assert!(!is_red(&[good, good].concat()));
+        for bad in failing {
+            assert!(
+                is_red(&[good, bad].concat()) && is_red(&[bad, good].concat()),
+                "{good}{bad}"
+            );
+        }
+    }
+}
+
+#[test]
+fn ztest_keeps_the_worst_result_of_a_test_that_repeats() {
+    let log = suite(
+        "START - t\n PASS - t in 0.1 seconds\nSTART - t\n\n    Assertion failed at src/a.c:5: t: (x is 0)\nno x\n FAIL - t in 0.1 seconds\nSTART - t\n PASS - t in 0.1 seconds",
+    );
+    let outcomes = decode(&log);
+    assert_eq!(listed(&outcomes), "s.t failed");
+    let finding = &outcomes[0].findings[0];
+    assert_eq!(
+        crate::report::text::located(finding),
+        "src/a.c:5: t: (x is 0)\nno x"
+    );
+    let flaky = suite(
+        "START - t\n PASS - t\n - FLAKY - [s.t] (Failed 1 of 3 attempts) - duration = 0.1 seconds",
+    );
+    assert_eq!(list(&flaky), "s.t failed");
+}
+
+#[test]
+fn ztest_counts_each_test_once_however_many_there_are() {
+    let tests = (0..40_000).map(|n| format!("START - t{n}\n PASS - t{n}\n"));
+    let listing = (0..40_000).map(|n| format!(" - PASS - [s.t{n}] duration = 0.000 seconds\n"));
+    assert_eq!(
+        decode(&suite(&tests.chain(listing).collect::<String>())).len(),
+        40_000
+    );
+}
+
+#[test]
+fn a_ztest_test_that_never_ends_has_crashed() {
+    assert_eq!(
+        list(&suite("START - a\nSTART - b\n PASS - b")),
+        "s.a crashed, s.b passed"
+    );
+    assert_eq!(list(&suite("START - a\n PASS - other")), "s.a crashed");
+}
+
+#[test]
+fn a_fault_in_a_ztest_test_fails_unless_it_is_allowed() {
+    let log = suite("START - a\nE: >>> ZEPHYR FATAL ERROR 3: Kernel oops\n PASS - a");
+    assert_eq!(list(&log), "s.a crashed");
+    let options = Options {
+        ignore_faults: true,
+        ..Options::default()
+    };
+    assert_eq!(list_with(&log, &options), "s.a passed");
+}
+
+#[test]
+fn a_signature_of_the_users_own_replaces_the_default_and_excuses_nothing() {
+    let options = Options {
+        success_signature: Some("ALL DONE".into()),
+        ..Options::default()
+    };
+    let list = |log: &str| list_with(log, &options);
+    assert_eq!(list("ALL DONE\n"), "(success signature) passed");
+    assert_eq!(list("PROJECT EXECUTION SUCCESSFUL\n"), "(run) failed");
+    assert_eq!(
+        list("Running TESTSUITE s\nSTART - a\n PASS - a\nALL DONE\n"),
+        "s.a passed"
+    );
+    assert_eq!(
+        list("Running TESTSUITE s\nSTART - a\n FAIL - a\nALL DONE\n"),
+        "s.a failed"
+    );
+    assert_eq!(list("ALL DONE\nZEPHYR FATAL ERROR 1\n"), "(run) failed");
+    assert_eq!(
+        list("ALL DONE\n FAIL - a in 0.1 seconds\n"),
+        "a failed, (run) failed"
+    );
+    assert_eq!(list("1..1\nnot ok 1 a\nALL DONE\n"), "a failed");
+    assert_eq!(list("ALL DONE\n1..1\nnot ok 1 a\n"), "a failed");
+}
+
+#[test]
+fn ktap_is_held_to_its_plan_and_its_numbers() {
+    for (body, expected) in [
+        ("1..3\nok 1 a", "a passed, #2 crashed, #3 not-run"),
+        ("1..3\nok 1 a\nok 3 c", "a passed, #2 not-run, c passed"),
+        (
+            "1..2\nok 1 a\nok 1 a\nok 2 b",
+            "a passed, a passed, b passed, (run) failed",
+        ),
+        ("1..1\nok 1 a\nok 2 b", "a passed, b passed, (run) failed"),
+        ("ok 1 a\nok\nnot okay", "a passed"),
+        ("1..0", "(run) failed"),
+        ("1..0 # SKIP no disk", "(all tests) skipped"),
+        (
+            "1..2\n  # Subtest: s\n  1..2",
+            "s.#1 crashed, s.#2 not-run, #2 not-run",
+        ),
+        (
+            "1..1\n  # Subtest: s\n  1..1\n  ok 1 a",
+            "s.a passed, s crashed",
+        ),
+        (
+            "1..1\n  # Subtest: s\n  1..1\n  ok 1 a\nnot ok 1 s",
+            "s.a passed, s failed",
+        ),
+        (
+            "1..1\n  # Subtest: s\n  1..1\n  not ok 1 a\nok 1 s",
+            "s.a failed",
+        ),
+        ("1..1\n  # Subtest: s\n  1..0\nok 1 s", "s failed"),
+        ("1..1\n  # Subtest: s\n  1..4\nok 1 s # SKIP", "s skipped"),
+        (
+            "1..1\nKTAP version 1\n# Subtest: s\n1..1\nok 1 a\nok 1 s",
+            "s.a passed",
+        ),
+        (
+            "1..1\nBUG: kernel NULL pointer dereference\nnot ok 1 a",
+            "a crashed",
+        ),
+        (
+            "1..2\nok 1 a\nBail out! no disk\nok 2 b",
+            "a passed, b passed, (run) failed",
+        ),
+    ] {
+        assert_eq!(
+            list(&format!("KTAP version 1\n{body}\n")),
+            expected,
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn ktap_directives_follow_the_specification() {
+    for (line, expected) in [
+        ("not ok 1 a # SKIP why", "a skipped"),
+        ("not ok 1 a # TODO", "a pending"),
+        ("ok 1 a # XFAIL", "a passed"),
+        ("not ok 1 a # TIMEOUT 30 seconds", "a timed-out"),
+        ("not ok 1 a # ERROR no memory", "a failed"),
+        ("not ok 1 a # SKIPLIST is broken", "a failed"),
+        ("not ok 1 a # skip count is wrong", "a failed"),
+        ("not ok 1 a \\# SKIP", "a # SKIP failed"),
+        ("ok 1 - case #4 # rcode=0", "case #4 passed"),
+    ] {
+        assert_eq!(list(&format!("KTAP version 1\n1..1\n{line}\n")), expected);
+    }
+}
+
+#[test]
+fn a_huge_plan_is_counted_and_not_listed() {
+    let outcomes = decode("TAP version 13\n1..99999999999\n");
+    assert_eq!(outcomes.len(), 10_002);
+    assert_eq!(outcomes[10_001].status, Status::Failed);
+}
+
+#[test]
+fn tap_in_its_other_forms() {
+    for (log, expected) in [
+        ("ok 1 - a\nok 2 - b # skip\n1..2\n", "a passed, b skipped"),
+        ("1..2\nok - a\nnot ok\n", "a passed, #2 failed"),
+        ("TAP version 13\nok 1 a\n", "a passed, (run) failed"),
+        (
+            "TAP version 13\n1..1\nok 1 a\n  ---\n  got: |\n    not ok 2\n  ...\n",
+            "a passed",
+        ),
+        (
+            "TAP version 14\n# Subtest: s\n    ok 1 - a\n    1..1\nok 1 - s\n# Subtest: b\nok 2 - b\n1..2\n",
+            "s.a passed, b passed",
+        ),
+        (
+            "TAP version 13\n1..2\n# selftests: x\n# TAP version 13\n# 1..2\n# ok 1 a\n# # note\n# not ok 2 b\nnot ok 1 x # exit=1\n# ok 7 a comment\nok 2 y\n",
+            "x.a passed, x.b failed, y passed",
+        ),
+    ] {
+        assert_eq!(list(log), expected, "{log}");
+    }
+}
+
+#[test]
+fn the_summary_line_in_its_variants() {
+    for (fields, expected) in [
+        (
+            "5 tests passed, 3 FAILED (of 8)",
+            "(5 tests passed) passed, (3 tests failed) failed",
+        ),
+        (
+            "5 tests passed, 0 failed (of 6) (2s)",
+            "(5 tests passed) passed, (1 test failed) failed",
+        ),
+        (
+            "5 tests passed, 0 failed, 0 skipped, 0 pending, 1 leaked",
+            "(5 tests passed) passed, (1 test leaked) leaked",
+        ),
+        (
+            "5 tests passed, 0 failed, 2 exploded",
+            "(5 tests passed) passed, (2 tests failed) failed",
+        ),
+        ("5 tests passed", "(run) failed"),
+        ("0 tests passed, 0 failed", "(run) failed"),
+    ] {
+        assert_eq!(list(&format!("=== {fields} ===")), expected);
+    }
+}
+
+#[test]
+fn our_own_text_is_checked_against_its_summary_line() {
+    let run = |body: &str| list(&format!("kharness: running 2 tests\n{body}\n"));
+    let (green, red) = (
+        "=== 2 tests passed, 0 failed ===",
+        "=== 1 tests passed, 1 failed ===",
+    );
+    assert_eq!(run(green), "(2 tests passed) passed");
+    assert_eq!(
+        run(&format!("test a ...\n{green}")),
+        "a crashed, (1 test failed) failed"
+    );
+    assert_eq!(
+        run(&format!("test a ... FAILED\n{green}")),
+        "a failed, (run) failed"
+    );
+    assert_eq!(run("=== 1 tests passed, 0 failed ==="), "(run) failed");
+    assert_eq!(
+        run(&format!("test a ...irq\n ok\ntest b ...tick ok\n{green}")),
+        "a passed, (1 test passed) passed"
+    );
+    assert_eq!(
+        run(&format!(
+            "test a ...\n    a.rs:1: panicked: {green}\ntest a ... FAILED\n{red}"
+        )),
+        "a panicked, (1 test passed) passed"
+    );
+}
+
+#[test]
+fn a_line_of_any_length_keeps_both_ends() {
+    let log = suite(&format!(
+        "START - a\n{} PASS - a in 0.0 seconds",
+        "x".repeat(1 << 20)
+    ));
+    assert_eq!(list(&log), "s.a passed");
+}
+
+fn shuffled_lines() -> impl Strategy<Value = String> {
+    let lines: Vec<_> = [
+        ZTEST,
+        KTAP,
+        OWN,
+        SUMMARY,
+        "not ok 4294967295\n# TAP version 13\n# 1..3\n# ok 2\n  ---\né[1]é\n",
+    ]
+    .iter()
+    .flat_map(|log| log.split_inclusive('\n'))
+    .collect();
+    prop::collection::vec(prop::sample::select(lines), 0..40).prop_map(|lines| lines.concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_split_of_any_lines_gives_the_same_outcomes(log in shuffled_lines(), size in 1..50usize) {
+        let split = decode_in(&mut log.as_bytes().chunks(size), &Options::default());
+        prop_assert!(!split.is_empty());
+        prop_assert_eq!(split, decode(&log));
+    }
+
+    #[test]
+    fn the_loss_of_one_line_never_hides_a_failure(which in 0..3usize, lost in 0..18usize) {
+        let log = [
+            ZTEST.replace("0\n PASS", "0\n FAIL").replace("SUCCESSFUL", "FAILED"),
+            KTAP.replace("ok 1 push", "not ok 1 push"),
+            OWN.replace("a ... ok", "a ... FAILED").replace("2 tests passed, 0", "1 tests passed, 1"),
+        ];
+        let kept = log[which].split_inclusive('\n').enumerate().filter(|&(n, _)| n != lost);
+        prop_assert!(is_red(&kept.map(|(_, line)| line).collect::<String>()));
+    }
+}
