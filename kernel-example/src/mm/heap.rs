@@ -49,3 +49,8 @@ pub fn with_usage<T>(inspect: impl FnOnce(usize) -> T) -> T {
     let heap = HEAP.0.lock();
     inspect(heap.used())
 }
+
+/// The allocator itself. It derefs to the heap without its tracking.
+pub fn allocator() -> &'static kharness::Tracked<impl GlobalAlloc> {
+    &HEAP
+}
