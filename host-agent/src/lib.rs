@@ -5,6 +5,7 @@
 
 pub mod cli;
 
+pub mod bazel;
 pub mod clipped;
 pub mod error;
 pub mod foreign;

@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::parse::ConsoleArgs;
 use super::reports::{ReportArgs, Reports};
 use super::terminal::Style;
+use crate::bazel::Selection;
 use crate::error::Result;
-use crate::foreign;
+use crate::foreign::{self, simulator};
 use crate::machine::Stop;
 use crate::machine::process::Process;
 
@@ -24,6 +25,9 @@ pub struct Args {
     /// How long the program may run on after its verdict [default: 2]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     linger: Option<Duration>,
+    /// PROGRAM is Zephyr's simulator: give it only the tests of Bazel's filter and shard
+    #[arg(long)]
+    native_sim: bool,
     #[command(flatten)]
     console: ConsoleArgs,
     /// The program and its arguments
@@ -51,14 +55,7 @@ pub fn run(args: Args) -> Result<u8> {
     inputs.push(Path::new("/dev/stdin"));
     let mut reports = Reports::open(&args.report, &inputs)?;
     reports.set_style(Style::Relay);
-    let mut options = args.console.options();
-    options.timeout = args.timeout.unwrap_or(options.timeout);
-    options.boot_timeout = args.boot_timeout.unwrap_or(options.timeout);
-    options.linger = args.linger.unwrap_or(options.linger);
-
-    let mut program = Process::new(args.command[0].clone(), args.command[1..].to_vec());
-    let stop = foreign::run_program(&mut program, &options, &mut |update| reports.update(update));
-    drop(program);
+    let stop = execute(args, &mut reports);
     match stop {
         Ok(stop) => reports.finish().map(|verdict| match stop {
             Some(Stop::Exited(code @ 1..=255)) => code as u8,
@@ -67,4 +64,26 @@ pub fn run(args: Args) -> Result<u8> {
         }),
         Err(error) => Err(reports.abort(error)),
     }
+}
+
+fn execute(args: Args, reports: &mut Reports) -> Result<Option<Stop>> {
+    let mut options = args.console.options();
+    options.timeout = args.timeout.unwrap_or(options.timeout);
+    options.boot_timeout = args.boot_timeout.unwrap_or(options.timeout);
+    options.linger = args.linger.unwrap_or(options.linger);
+
+    let (mut command, selection) = (args.command, Selection::from_environment()?);
+    if args.native_sim && selection.narrows() {
+        match simulator::selected_tests(&command, &selection, options.boot_timeout)? {
+            Some(tests) if tests.is_empty() => {
+                reports.allow_empty();
+                return Ok(None);
+            }
+            Some(tests) => command.push(format!("-test={tests}").into()),
+            None => {}
+        }
+    }
+    reports.report_only(selection);
+    let mut program = Process::new(command);
+    foreign::run_program(&mut program, &options, &mut |update| reports.update(update))
 }

@@ -1,17 +1,19 @@
 //! The report flags, and the one place where a run's updates reach the terminal and the files.
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 
 use super::screen::Stream;
 use super::terminal::{Style, Terminal};
 use crate::error::{Error, Result};
-use crate::host;
-use crate::outcome::{Outcome, Update};
+use crate::outcome::{Outcome, Status, Update};
 use crate::report::verdict::{Entry, Verdict, is_run_entry};
 use crate::report::{Format, Report};
+use crate::{bazel, host};
 
 /// The flags that say how a run is reported.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -53,6 +55,11 @@ pub struct Reports {
     /// Each name is followed by a NUL, since a string for each would take thrice the memory.
     red_tests: String,
     unnamed_log: String,
+    /// Where Bazel keeps the whole console.
+    console: Option<BufWriter<File>>,
+    /// When we end the run, so as to be done before Bazel ends it.
+    time_allowed: Option<Duration>,
+    only: Option<bazel::Selection>,
     opened: Instant,
     tests_started: bool,
 }
@@ -63,7 +70,28 @@ impl Reports {
     pub fn open(args: &ReportArgs, inputs: &[&Path]) -> Result<Self> {
         host::catch_interrupts();
         let (mut files, mut refusal) = (Vec::<Report>::new(), None);
+        let opened = Instant::now();
+        let time_allowed = bazel::time_allowed();
+        if let Some(time) = time_allowed {
+            std::thread::spawn(move || {
+                std::thread::sleep(time);
+                host::interrupt();
+            });
+        }
+        let console = bazel::console_file().and_then(|path| match File::create(&path) {
+            Ok(file) => Some(BufWriter::new(file)),
+            Err(error) => {
+                let cause = format!("cannot write {}: {error}", path.display());
+                refusal = Some(Error::usage(
+                    cause,
+                    "leave TEST_UNDECLARED_OUTPUTS_DIR to Bazel",
+                ));
+                None
+            }
+        });
+        let bazel_junit = bazel::junit_file().filter(|path| args.junit.as_ref() != Some(path));
         let wanted = [
+            (Format::Junit, &bazel_junit),
             (Format::Junit, &args.junit),
             (Format::Json, &args.json),
             (Format::Tap, &args.tap),
@@ -94,7 +122,10 @@ impl Reports {
             files,
             red_tests: String::new(),
             unnamed_log: String::new(),
-            opened: Instant::now(),
+            console,
+            time_allowed,
+            only: None,
+            opened,
             tests_started: false,
         };
         reports.verdict.rules.deny_skips = args.deny_skips;
@@ -114,6 +145,12 @@ impl Reports {
         self.verdict.rules.empty_passes = true;
     }
 
+    /// Reports only the results in `selection`, for a run that cannot itself be narrowed.
+    /// A failure is reported whether it was selected or not.
+    pub fn report_only(&mut self, selection: bazel::Selection) {
+        self.only = selection.narrows().then_some(selection);
+    }
+
     /// Chooses how the run is shown. Call it before the first update.
     pub fn set_style(&mut self, style: Style) {
         self.terminal.set_style(style);
@@ -130,13 +167,28 @@ impl Reports {
                 self.tests_started = true;
                 self.terminal.running(name);
             }
-            Update::Console(bytes) => self.terminal.console(&bytes),
+            Update::Console(bytes) => {
+                if let Some(Err(error)) = self.console.as_mut().map(|file| file.write_all(&bytes)) {
+                    self.console = None;
+                    self.terminal
+                        .notice(&format!("the rest of console.log is lost: {error}"));
+                }
+                self.terminal.console(&bytes);
+            }
             Update::Notice(notice) => self.terminal.notice(&notice),
+            Update::Finished(outcome)
+                if !outcome.status.is_red() && self.leaves_out(&outcome.name) =>
+            {
+                self.verdict.pass_over(1);
+            }
             Update::Finished(outcome) => {
                 let entry = self.verdict.record(outcome);
                 self.publish(&entry);
             }
             Update::UnnamedLog(log) => self.unnamed_log = log,
+            Update::Unnamed(summary) if !summary.is_red() && self.leaves_out("") => {
+                self.verdict.pass_over(summary.total());
+            }
             Update::Unnamed(summary) => {
                 for mut entry in self.verdict.record_unnamed(summary) {
                     if entry.outcome.status.is_red() {
@@ -146,6 +198,10 @@ impl Reports {
                 }
             }
         }
+    }
+
+    fn leaves_out(&self, name: &str) -> bool {
+        self.only.as_ref().is_some_and(|only| !only.admits(name))
     }
 
     fn publish(&mut self, entry: &Entry) {
@@ -165,6 +221,17 @@ impl Reports {
 
     /// Repeats the failures, writes the files, prints the summary line and gives the exit code.
     pub fn finish(mut self) -> Result<u8> {
+        if host::interrupted()
+            && self
+                .time_allowed
+                .is_some_and(|time| self.opened.elapsed() >= time)
+        {
+            let mut outcome = Outcome::run_failure(
+                "ended just before Bazel's time limit\nhelp: raise the target's `timeout`, or --test_timeout",
+            );
+            outcome.status = Status::TimedOut;
+            self.update(Update::Finished(outcome));
+        }
         if let Some(entry) = self.verdict.conclude(host::interrupted()) {
             self.publish(&entry);
         }

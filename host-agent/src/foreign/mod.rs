@@ -7,6 +7,7 @@ mod decoder;
 mod ktap;
 mod lines;
 mod own_text;
+pub mod simulator;
 mod summary;
 mod transcript;
 mod ztest;

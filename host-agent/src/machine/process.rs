@@ -153,8 +153,10 @@ pub struct Process {
 }
 
 impl Process {
-    /// A machine that has not started yet.
-    pub fn new(program: OsString, arguments: Vec<OsString>) -> Self {
+    /// A machine that has not started yet, from a program and its arguments.
+    pub fn new(command: Vec<OsString>) -> Self {
+        let mut words = command.into_iter();
+        let (program, arguments) = (words.next().unwrap_or_default(), words.collect());
         Self {
             program,
             arguments,
@@ -171,7 +173,7 @@ impl Machine for Process {
     fn reset(&mut self) -> Result<()> {
         self.child = None;
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments);
+        crate::bazel::hide_from(command.args(&self.arguments));
         // Outside the terminal's own process group, a read of it would suspend the program.
         if io::stdin().is_terminal() {
             command.stdin(Stdio::null());

@@ -41,6 +41,7 @@ pub struct Verdict {
     summary: Summary,
     planned: u64,
     ended: u64,
+    passed_over: u64,
     run_failed: bool,
     misused: bool,
     red_text: usize,
@@ -51,6 +52,12 @@ impl Verdict {
     /// Plans more tests.
     pub fn plan(&mut self, tests: usize) {
         self.planned = self.planned.saturating_add(tests as u64);
+    }
+
+    /// Takes tests that have ended out of the plan, since they are another shard's to report.
+    pub fn pass_over(&mut self, tests: u32) {
+        self.ended += u64::from(tests);
+        self.passed_over += u64::from(tests);
     }
 
     /// Counts one outcome.
@@ -122,7 +129,10 @@ impl Verdict {
             format!("the plan had {planned}, but the results number {ended}")
         } else if ended == 0 && !self.rules.empty_passes {
             "no test ran".to_owned()
-        } else if ended > 0 && skipped == ended && self.rules.all_skipped_is_error {
+        } else if skipped > 0
+            && skipped == ended - self.passed_over
+            && self.rules.all_skipped_is_error
+        {
             self.misused = true;
             "every test was skipped, so nothing was checked\n\
              help: select other tests, or give these what their skip reasons ask for"

@@ -40,7 +40,14 @@ const BUILD_VARIABLES: [&str; 8] = [
 ];
 
 /// The loader, as an EFI program. The first call on a machine builds it, which takes seconds.
+/// `KHARNESS_LOADER` names one that is built already, for a sandbox that has no Rust.
 pub fn loader() -> Result<Vec<u8>> {
+    if let Some(path) = std::env::var_os("KHARNESS_LOADER").filter(|path| !path.is_empty()) {
+        return fs::read(&path).map_err(|error| {
+            let cause = format!("cannot read the UEFI loader {}: {error}", path.display());
+            Error::usage(cause, "correct KHARNESS_LOADER, or unset it")
+        });
+    }
     let mut version = DefaultHasher::new();
     SOURCE.hash(&mut version);
     let cache = host::cache_folder();
