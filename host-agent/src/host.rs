@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -52,13 +52,9 @@ pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
     unsafe { command.process_group(0).pre_exec(tie) }
 }
 
-/// Lets the child inherit `fd`, which must stay open until the child is spawned.
-pub fn pass_fd(command: &mut Command, fd: RawFd) {
-    let inherit = move || {
-        // SAFETY: the caller keeps `fd` open.
-        let fd = unsafe { BorrowedFd::borrow_raw(fd) };
-        Ok(fcntl_setfd(fd, FdFlags::empty())?)
-    };
+/// Lets the child inherit `fd` under its present number. Ours closes when `command` is dropped.
+pub fn give_fd(command: &mut Command, fd: OwnedFd) {
+    let inherit = move || Ok(fcntl_setfd(&fd, FdFlags::empty())?);
     // SAFETY: `inherit` makes one system call and does not allocate, so it may run after a fork.
     unsafe { command.pre_exec(inherit) };
 }
@@ -173,4 +169,46 @@ impl ProcessGroup {
         }
         Ok(Self { _pipe: pipe })
     }
+}
+
+/// Whether KVM is usable and backed by the processor's own virtualisation.
+pub fn has_hardware_kvm() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::__cpuid;
+        let (vmx, svm) = (__cpuid(1).ecx >> 5 & 1, __cpuid(0x8000_0001).ecx >> 2 & 1);
+        vmx | svm != 0
+            && File::options()
+                .read(true)
+                .write(true)
+                .open("/dev/kvm")
+                .is_ok()
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// A folder that only this user can enter, with a path short enough for a Unix socket.
+pub fn private_socket_folder() -> io::Result<tempfile::TempDir> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let mut folder = tempfile::Builder::new();
+    folder
+        .prefix("kharness-")
+        .permissions(private)
+        .tempdir_in("/tmp")
+}
+
+/// Sends `bytes`, and a copy of `fd` with them.
+pub fn send_with_fd(socket: impl AsFd, bytes: &[u8], fd: BorrowedFd) -> io::Result<()> {
+    use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+    let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, fds) = (SendAncillaryBuffer::new(&mut space), [fd]);
+    control.push(SendAncillaryMessage::ScmRights(&fds));
+    sendmsg(
+        socket,
+        &[io::IoSlice::new(bytes)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
+    Ok(())
 }

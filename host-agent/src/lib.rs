@@ -9,9 +9,15 @@ pub mod bazel;
 pub mod clipped;
 pub mod error;
 pub mod foreign;
+pub mod history;
+pub mod image;
+pub mod native;
 pub mod outcome;
 pub mod policy;
 pub mod report;
+pub mod select;
+pub mod shell;
+pub mod symbols;
 
 pub mod disk;
 pub mod host;

@@ -17,7 +17,7 @@ pub const FRAMES_CHUNK: usize = 16;
 /// `red` counts this boot's red results so far, so that a lost frame cannot hide a failure.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event<'a> {
-    /// The first event of a boot.
+    /// The kernel is ready for its first orders. It is repeated until they come.
     Hello {
         /// The kernel's [`crate::VERSION`].
         version: u16,
@@ -68,14 +68,20 @@ pub enum Event<'a> {
         position: Option<u32>,
         /// What kind of end it was.
         cause: Cause,
+        /// See [`Event`].
+        red: u32,
     },
-    /// The orders are done, and the kernel waits for more.
+    /// The orders are done, and the kernel waits for more. It is repeated until they come.
     Ready {
+        /// How many tests this boot has run.
+        position: u32,
         /// See [`Event`].
         red: u32,
     },
     /// The last orders are done, and the kernel exits.
     End {
+        /// How many tests this boot has run.
+        position: u32,
         /// See [`Event`].
         red: u32,
     },

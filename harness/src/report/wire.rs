@@ -42,7 +42,7 @@ pub struct Wire {
     link: Option<Link>,
     pub console: Console,
     next_note: u8,
-    position: u32,
+    pub position: u32,
     running: bool,
     pub red: u32,
     batched: u32,
@@ -236,8 +236,12 @@ impl Wire {
 
     /// Ends the boot after a crash: a host resets the machine, and without one the run is over.
     pub fn halt(mut wire: Guard<'static, Self>, cause: Cause) -> ! {
-        let position = wire.running_position();
-        wire.send(Event::Halted { position, cause });
+        let (position, red) = (wire.running_position(), wire.red);
+        wire.send(Event::Halted {
+            position,
+            cause,
+            red,
+        });
         let has_host = wire.has_host();
         if !has_host {
             wire.console.abandon();

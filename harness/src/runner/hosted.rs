@@ -29,16 +29,17 @@ pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
     }
     round::set_replay(request.replay);
     super::survey(platform);
-    wire::send(Event::Hello {
+    let mut waiting = Event::Hello {
         version: VERSION,
         anchor: (&raw const BLOCK).addr() as u64,
         tests: registry::tests().len() as u32,
         listens: platform.read.is_some(),
-    });
+    };
     let mut number = 0;
     loop {
+        wire::send(waiting.clone());
         let orders = match platform.read {
-            Some(read) => receive(read, Key::to_kernel(request.run_id), number),
+            Some(read) => receive(read, Key::to_kernel(request.run_id), number, &waiting),
             None => request.orders.clone(),
         };
         obey(platform, &orders, !request.replay.is_empty());
@@ -48,20 +49,29 @@ pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
             return false;
         };
         wire.red += u32::from(late);
-        let red = wire.red;
+        let (position, red) = (wire.position, wire.red);
         if orders.last || platform.read.is_none() {
-            wire.send(Event::End { red });
+            wire.send(Event::End { position, red });
             return red == 0;
         }
-        wire.send(Event::Ready { red });
+        waiting = Event::Ready { position, red };
         number += 1;
     }
 }
 
-fn receive(read: fn() -> Option<u8>, key: Key, number: u32) -> Orders {
+/// Waits for orders. While none come it repeats `waiting`, which may have been lost on the line.
+fn receive(read: fn() -> Option<u8>, key: Key, number: u32, waiting: &Event) -> Orders {
+    const POLLS_BEFORE_REPEAT: u32 = 1 << 19;
     let mut body = heapless::Vec::<u8, MAX_BODY>::new();
+    let mut idle = 0u32;
     loop {
-        match read() {
+        let byte = read();
+        idle = if byte.is_some() {
+            0
+        } else {
+            idle.wrapping_add(1)
+        };
+        match byte {
             Some(DELIMITER) => {
                 let orders = frame::decode::<Orders>(&mut body, key);
                 if let Some(orders) = orders.filter(|orders| orders.number == number) {
@@ -71,6 +81,7 @@ fn receive(read: fn() -> Option<u8>, key: Key, number: u32) -> Orders {
             }
             // What overflows is noise, and fails the CRC.
             Some(byte) => _ = body.push(byte),
+            None if idle.is_multiple_of(POLLS_BEFORE_REPEAT) => wire::send(waiting.clone()),
             None => core::hint::spin_loop(),
         }
     }

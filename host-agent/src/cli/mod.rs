@@ -3,10 +3,12 @@
 mod doctor;
 mod exec;
 pub mod libtest;
+mod list;
 mod parse;
 mod policy;
 mod recap;
 pub mod reports;
+mod run;
 mod screen;
 pub mod terminal;
 
@@ -32,6 +34,8 @@ const EXIT_CODES: &str = "Exit codes: 0 passed; 1 a test failed, leaked, crashed
 
 #[derive(Subcommand)]
 enum Command {
+    Run(Box<run::Args>),
+    List(list::Args),
     /// Says what this machine lacks, and how to get it
     Doctor(doctor::Args),
     /// Checks that test code calls no live boot code, and has no plain `#[test]`
@@ -43,6 +47,8 @@ enum Command {
 impl Command {
     fn run(self) -> Result<u8> {
         match self {
+            Self::Run(args) => run::run(*args),
+            Self::List(args) => list::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Parse(args) => parse::run(args),

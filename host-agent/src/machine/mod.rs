@@ -1,10 +1,11 @@
 //! Something that boots a kernel and has a console.
 
 pub mod process;
+pub mod qemu;
 
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What a look at the console gave.
 #[derive(Debug, PartialEq, Eq)]
@@ -91,13 +92,26 @@ pub trait Machine: Send {
         Vec::new()
     }
 
-    /// Starts to record exceptions, if the machine can, and says whether it does.
+    /// Records exceptions from the next reset on, if the machine can, and says whether it does.
     fn trace_exceptions(&mut self) -> bool {
         false
     }
 
     /// Ends the recording, and gives the start of the triple fault in it, if there was one.
     fn first_exception(&mut self) -> Option<FirstException> {
+        None
+    }
+
+    /// Makes the kernel that is running, or else the next one, stop at `address` for a debugger.
+    fn break_at(&mut self, _address: u64) -> Result<()> {
+        Err(Error::usage(
+            "--gdb works with QEMU only",
+            "attach your own probe, and give a long --timeout",
+        ))
+    }
+
+    /// The socket to attach gdb to, once, when the kernel has reached [`Self::break_at`].
+    fn debugger_socket(&mut self) -> Option<std::path::PathBuf> {
         None
     }
 

@@ -1,0 +1,49 @@
+//! `kharness list`: the tests of an image, without booting it.
+
+use std::path::PathBuf;
+
+use super::run::Which;
+use crate::error::{Result, exit};
+use crate::image::Image;
+
+/// Lists the tests of an image, without booting it
+#[derive(clap::Args)]
+pub struct Args {
+    /// The kernel's ELF file, or a disk image that holds it
+    image: PathBuf,
+    #[command(flatten)]
+    which: Which,
+    /// The kernel's ELF file, for a disk image
+    #[arg(long, value_name = "FILE")]
+    elf: Option<PathBuf>,
+    /// List the categories, not the tests
+    #[arg(long)]
+    categories: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let image = Image::open(&args.image)?;
+    let elf = args.elf.as_deref().map(Image::open).transpose()?;
+    let kernel = image
+        .kernel(elf.as_ref())?
+        .ok_or_else(|| image.not_ours("it cannot be listed"))?;
+    let selection = args.which.selection(&args.image)?;
+    let chosen = selection.choose(&kernel)?;
+    if chosen.is_empty() {
+        return Err(selection.nothing_chosen(&kernel));
+    }
+    let tests = selection
+        .shard_of(chosen)
+        .into_iter()
+        .map(|index| &kernel.tests[index]);
+    let mut lines = Vec::from_iter(tests.map(|test| match args.categories {
+        true => test.category,
+        false => &test.name,
+    }));
+    if args.categories {
+        lines.sort_unstable();
+        lines.dedup();
+    }
+    super::print_lines(lines)?;
+    Ok(exit::PASSED)
+}

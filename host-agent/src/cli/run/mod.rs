@@ -1,0 +1,217 @@
+//! `kharness run`: boots an image, runs its tests and gives the verdict.
+
+mod args;
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use kharness_protocol::boot_conf;
+
+use super::reports::Reports;
+use crate::error::{Error, Result, exit};
+use crate::history::History;
+use crate::image::{Format, Image, Kernel};
+use crate::machine::Machine;
+use crate::machine::qemu::launch::Files;
+use crate::machine::qemu::{Launch, Qemu};
+use crate::native::{self, Session};
+use crate::outcome::Update;
+use crate::settings::{Boot, Settings};
+use crate::{bazel, foreign, select, shell};
+pub use args::{Args, Which};
+
+const TEST_TIMEOUT: Duration = Duration::from_secs(10);
+const DIRECT_BOOT_TIMEOUT: Duration = Duration::from_secs(20);
+const FIRMWARE_BOOT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// With fewer tests than this for each, a further machine costs more to start than it saves.
+const TESTS_PER_MACHINE: usize = 400;
+
+pub fn run(args: Args) -> Result<u8> {
+    if args.place.print_qemu {
+        return print_qemu(&args);
+    }
+    let mut reports = Reports::open(&args.report, &args.inputs())?;
+    if args.which.shard.is_none() && !bazel::is_running_us() {
+        reports.refuse_all_skipped();
+    }
+    match run_image(&args, &mut reports) {
+        Ok(()) => reports.finish(),
+        Err(error) => Err(reports.abort(error)),
+    }
+}
+
+/// Opens what `args` name, and hands it to `work`.
+fn with_image<T>(
+    args: &Args,
+    work: impl FnOnce(&Image, Option<&Kernel>, &Settings, &Launch) -> Result<T>,
+) -> Result<T> {
+    let image = Image::open(&args.image)?;
+    let settings = args.settings()?;
+    let elf = args.place.elf.as_deref().map(Image::open).transpose()?;
+    let kernel = image.kernel(elf.as_ref())?;
+    // Our own kernels take their tests from the request, so for them the key is only a courtesy.
+    let suite = match &args.which.categories()[..] {
+        [only] => only.clone(),
+        _ => String::new(),
+    };
+    if let Some(kernel) = &kernel {
+        args.which
+            .selection(&args.image)?
+            .check_categories(kernel)?;
+    }
+    let mut keys = vec![(boot_conf::SUITE, suite)];
+    keys.extend(args.report.quiet.then(|| (boot_conf::QUIET, "1".into())));
+    let launch = Launch::new(&image, kernel.as_ref(), &settings, keys)?;
+    work(&image, kernel.as_ref(), &settings, &launch)
+}
+
+fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
+    with_image(args, |image, kernel, settings, launch| {
+        let timeout = settings.timeout.unwrap_or(TEST_TIMEOUT);
+        let boot_timeout = settings.boot_timeout.unwrap_or(match launch.boot {
+            Boot::Direct => DIRECT_BOOT_TIMEOUT,
+            Boot::Uefi | Boot::Bios => FIRMWARE_BOOT_TIMEOUT,
+        });
+        if let Some(kernel) = kernel {
+            return run_native(args, kernel, launch, [timeout, boot_timeout], reports);
+        }
+        if let Some(flag) = args.flag_that_needs_the_harness() {
+            return Err(image.not_ours(&format!("{flag} cannot work")));
+        }
+        reports.report_only(bazel::Selection::from_environment()?);
+        let options = foreign::Options {
+            timeout: native::scaled(timeout, args.how.timeout_scale),
+            boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
+            success_signature: settings.success_signature.clone(),
+            ..foreign::Options::default()
+        };
+        foreign::run(&mut Qemu::new(launch)?, &options, &mut |u| {
+            reports.update(u)
+        })
+    })
+}
+
+fn run_native(
+    args: &Args,
+    kernel: &Kernel,
+    launch: &Launch,
+    [timeout, boot_timeout]: [Duration; 2],
+    reports: &mut Reports,
+) -> Result<()> {
+    let (how, mut tests) = (&args.how, choose(args, kernel, reports)?);
+    let seed = how
+        .shuffle
+        .map(|seed| seed.unwrap_or_else(|| fastrand::u32(..).into()));
+    if let Some(seed) = seed {
+        select::shuffle(&mut tests, kernel, seed);
+        reports.update(Update::Notice(format!(
+            "shuffled: repeat this order with --shuffle={seed}"
+        )));
+    }
+    let runs = tests.len().saturating_mul(how.repeat.get() as usize);
+    if runs > native::MOST_RUNS {
+        return Err(Error::usage(
+            format!(
+                "{runs} runs of tests are more than the limit of {}",
+                native::MOST_RUNS
+            ),
+            "give a smaller --repeat, or select fewer tests",
+        ));
+    } else if args.place.gdb && tests.len() != 1 {
+        return Err(Error::usage(
+            format!("--gdb stops in one test, and {} are selected", tests.len()),
+            "name the test, with --exact if its name is part of another",
+        ));
+    }
+    let options = native::Options {
+        timeout,
+        boot_timeout,
+        timeout_scale: how.timeout_scale,
+        jobs: how
+            .jobs
+            .unwrap_or_else(|| default_jobs(tests.len(), launch, how.isolate)),
+        isolate: how.isolate,
+        run_ignored: args.which.ignored || args.which.include_ignored || args.replay.is_some(),
+        repeat: how.repeat.get(),
+        retries: how.retries,
+        fail_fast: how.fail_fast,
+        bisect: how.bisect,
+        gdb: args.place.gdb,
+        replay: (args.replay.as_ref()).map_or_else(String::new, |replay| replay.payload.clone()),
+    };
+    let session = Session {
+        kernel,
+        elf_path: args.place.elf.as_ref().unwrap_or(&args.image),
+        tests: &tests,
+        options: &options,
+        machines: &|| Ok(Box::new(Qemu::new(launch)?) as Box<dyn Machine>),
+        rerun: &|test, replay| args.rerun_command(test, replay),
+    };
+    session.run(&mut |update| reports.update(update))?;
+    let ran = tests.iter().map(|&test| &*kernel.tests[test].name);
+    if let Err(error) = History::of(&args.image).record(ran, reports.red_tests()) {
+        reports.update(Update::Notice(format!(
+            "--rerun-failed will not know of this run: {error}"
+        )));
+    }
+    Ok(())
+}
+
+/// The tests of this run. A run that leaves some out says so.
+fn choose(args: &Args, kernel: &Kernel, reports: &mut Reports) -> Result<Vec<usize>> {
+    let mut selection = args.which.selection(&args.image)?;
+    if let Some(replay) = &args.replay {
+        replay.check(kernel)?;
+        (selection.filters, selection.exact) = (vec![replay.test.clone()], true);
+    }
+    let chosen = selection.choose(kernel)?;
+    // Bazel hands one filter to many tests.
+    let filtered_by_bazel = selection.empty_by_bazel(kernel);
+    if chosen.is_empty() && !filtered_by_bazel {
+        return Err(selection.nothing_chosen(kernel));
+    }
+    let tests = selection.shard_of(chosen);
+    if tests.is_empty() {
+        reports.allow_empty();
+    }
+    let reasons = selection.reasons();
+    if !reasons.is_empty() {
+        let (taken, all, reasons) = (tests.len(), kernel.tests.len(), reasons.join("; "));
+        reports.update(Update::Notice(format!(
+            "running {taken} of {all} tests ({reasons})"
+        )));
+    }
+    Ok(tests)
+}
+
+fn default_jobs(tests: usize, launch: &Launch, isolate: bool) -> NonZeroUsize {
+    // A fresh kernel costs as much as some dozens of tests.
+    let worthwhile = if isolate { tests * 40 } else { tests } / TESTS_PER_MACHINE;
+    if worthwhile < 2 || !launch.is_self_contained() {
+        return NonZeroUsize::MIN;
+    }
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    NonZeroUsize::new(worthwhile.min(cores)).unwrap_or(NonZeroUsize::MIN)
+}
+
+/// Prints a command that boots the user's own files, with no agent attached.
+fn print_qemu(args: &Args) -> Result<u8> {
+    let command = with_image(args, |image, _, settings, launch| {
+        let mut files = Files {
+            image: args.image.clone(),
+            boot_conf: settings.boot_conf.clone(),
+        };
+        let mut command = String::new();
+        if launch.boot != Boot::Direct && image.format != Format::Disk {
+            files.image = args.image.with_added_extension("img");
+            let paths = [&args.image, &files.image].map(|path| path.to_string_lossy());
+            command = shell::join(["kharness", "disk", &paths[0], &paths[1]]) + " && ";
+        }
+        let mut words = vec![launch.program.clone().into_os_string(), "-no-reboot".into()];
+        words.extend(launch.arguments(&files));
+        Ok(command + &shell::join(words.iter().map(|word| word.to_string_lossy())))
+    })?;
+    super::print_lines([command])?;
+    Ok(exit::PASSED)
+}

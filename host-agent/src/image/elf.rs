@@ -1,0 +1,138 @@
+//! The facts about an ELF file that booting it and reading its tests need.
+
+use std::collections::HashMap;
+
+use kharness_protocol::request;
+use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
+use object::{Architecture, Object, ObjectSection, ObjectSegment, SectionKind};
+
+use crate::settings::Arch;
+
+/// A parsed ELF file whose segments all lie inside it.
+pub struct Elf<'a> {
+    /// The file as the `object` crate reads it.
+    pub file: object::File<'a>,
+    /// Its bytes.
+    pub bytes: &'a [u8],
+    /// Each loaded segment's address and contents.
+    segments: Vec<(u64, &'a [u8])>,
+}
+
+/// Where the request block is.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// In the file.
+    pub offset: u64,
+    /// In memory, as linked.
+    pub address: u64,
+}
+
+impl<'a> Elf<'a> {
+    /// Parses the headers.
+    pub fn parse(bytes: &'a [u8]) -> object::Result<Self> {
+        let file = object::File::parse(bytes)?;
+        let segments = file.segments().map(|s| Ok((s.address(), s.data()?)));
+        Ok(Self {
+            segments: segments.collect::<object::Result<_>>()?,
+            file,
+            bytes,
+        })
+    }
+
+    /// Its architecture, if we know an emulator for it.
+    pub fn arch(&self) -> Option<Arch> {
+        Some(match self.file.architecture() {
+            Architecture::X86_64 => Arch::X86_64,
+            Architecture::I386 => Arch::I386,
+            Architecture::Aarch64 => Arch::Aarch64,
+            Architecture::Arm => Arch::Arm,
+            Architecture::Riscv64 => Arch::Riscv64,
+            Architecture::Riscv32 => Arch::Riscv32,
+            _ => return None,
+        })
+    }
+
+    /// The request block, which every kernel that calls `kharness::run` has.
+    pub fn request_block(&self) -> Option<Block> {
+        let section = self.file.section_by_name(request::SECTION)?;
+        let data = section.data().ok()?;
+        (data.len() == request::BLOCK_SIZE && data.starts_with(&request::MAGIC)).then_some(Block {
+            offset: section.file_range()?.0,
+            address: section.address(),
+        })
+    }
+
+    /// The bytes that are loaded at `address`.
+    pub fn read(&self, address: u64, size: usize) -> Option<&'a [u8]> {
+        self.segments.iter().find_map(|(start, data)| {
+            let offset = usize::try_from(address.checked_sub(*start)?).ok()?;
+            data.get(offset..)?.get(..size)
+        })
+    }
+
+    /// The pointers that a position-independent file leaves to its loader, by their addresses.
+    pub fn relocated_pointers(&self) -> HashMap<u64, u64> {
+        let relocations = self.file.dynamic_relocations().into_iter().flatten();
+        let explicit = relocations.filter(|(_, relocation)| !relocation.has_implicit_addend());
+        explicit.map(|(at, r)| (at, r.addend() as u64)).collect()
+    }
+
+    /// A checksum of its instructions.
+    pub fn code_hash(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        for section in self.file.sections() {
+            if section.kind() == SectionKind::Text {
+                hasher.update(section.data().unwrap_or_default());
+            }
+        }
+        hasher.finalize()
+    }
+
+    /// Whether it has the note that gives a PVH entry point.
+    pub fn has_pvh_entry(&self) -> bool {
+        const XEN_ELFNOTE_PHYS32_ENTRY: u32 = 18;
+        fn search<H: FileHeader>(file: &ElfFile<H>) -> bool {
+            let endian = file.endian();
+            let headers = file.elf_program_headers().iter();
+            let notes = headers.filter_map(|h| h.notes(endian, file.data()).ok().flatten());
+            let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));
+            notes.any(|n| n.name() == b"Xen" && n.n_type(endian).0 == XEN_ELFNOTE_PHYS32_ENTRY)
+        }
+        match &self.file {
+            object::File::Elf32(file) => search(file),
+            object::File::Elf64(file) => search(file),
+            _ => false,
+        }
+    }
+
+    /// Whether it has a Multiboot 1 header where a loader looks for one.
+    pub fn has_multiboot_header(&self) -> bool {
+        let words = self.bytes.as_chunks::<4>().0.iter().take(8192 / 4);
+        words
+            .map(|word| u32::from_le_bytes(*word))
+            .any(|word| word == 0x1bad_b002)
+    }
+
+    /// The file up to the end of its last segment, with no section headers. QEMU then has no
+    /// symbols to sort, and we have no debug information to copy.
+    pub fn loadable_part(&self) -> Vec<u8> {
+        fn end<H: FileHeader>(file: &ElfFile<H>) -> u64 {
+            let (endian, header) = (file.endian(), file.elf_header());
+            let segments = file.elf_program_headers();
+            let table_end = header.e_phoff(endian).into() + size_of_val(segments) as u64;
+            let ranges = segments.iter().map(|segment| segment.file_range(endian));
+            ranges.fold(table_end, |end, (start, size)| {
+                end.max(start.saturating_add(size))
+            })
+        }
+        // The fields are e_shoff, and e_shnum with e_shstrndx.
+        let (end, fields) = match &self.file {
+            object::File::Elf32(file) => (end(file), [0x20..0x24, 0x30..0x34]),
+            object::File::Elf64(file) => (end(file), [0x28..0x30, 0x3c..0x40]),
+            _ => return self.bytes.to_vec(),
+        };
+        let mut part = self.bytes[..self.bytes.len().min(end.max(0x40) as usize)].to_vec();
+        fields.into_iter().for_each(|field| part[field].fill(0));
+        part
+    }
+}

@@ -1,0 +1,143 @@
+//! Reads a dead guest: where its CPUs are, and what began a triple fault.
+
+use std::io::{self, BufRead};
+
+use serde_json::json;
+
+use super::monitor::Monitor;
+use crate::machine::{CpuState, FirstException};
+
+const MOST_FRAMES: usize = 32;
+const LARGEST_FRAME: u64 = 64 * 1024;
+
+/// How one architecture's registers read in `info registers`, and how its frames are laid out.
+struct Dialect {
+    pc: &'static str,
+    frame_pointer: &'static str,
+    word: u64,
+    /// From a frame pointer to the caller's, in words. The return address follows it.
+    record: i64,
+}
+
+const DIALECTS: [Dialect; 5] = [
+    Dialect {
+        pc: "RIP=",
+        frame_pointer: "RBP=",
+        word: 8,
+        record: 0,
+    },
+    Dialect {
+        pc: "EIP=",
+        frame_pointer: "EBP=",
+        word: 4,
+        record: 0,
+    },
+    Dialect {
+        pc: " PC=",
+        frame_pointer: "X29=",
+        word: 8,
+        record: 0,
+    },
+    Dialect {
+        pc: "R15=",
+        frame_pointer: "R07=",
+        word: 4,
+        record: 0,
+    },
+    Dialect {
+        pc: " pc ",
+        frame_pointer: "x8/s0",
+        word: 8,
+        record: -2,
+    },
+];
+
+/// The hexadecimal number that follows `label`.
+fn number_after(text: &str, label: &str) -> Option<u64> {
+    let digits = text.split_once(label)?.1.split_whitespace().next()?;
+    u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()
+}
+
+pub fn cpus(monitor: &mut Monitor) -> io::Result<Vec<CpuState>> {
+    monitor.execute("stop", json!({}))?;
+    let count = monitor
+        .execute("query-cpus-fast", json!({}))?
+        .as_array()
+        .map_or(0, Vec::len);
+    (0..count).map(|cpu| inspect(monitor, cpu)).collect()
+}
+
+fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
+    const INTERRUPT_FLAG: u64 = 1 << 9;
+    let registers = monitor.human("info registers", cpu)?;
+    let mut state = CpuState::default();
+    let halted = number_after(&registers, "HLT=") == Some(1);
+    state.remarks.extend(halted.then_some("halted"));
+    let masked = number_after(&registers, "FL=").is_some_and(|flags| flags & INTERRUPT_FLAG == 0);
+    state.remarks.extend(masked.then_some("interrupts off"));
+    let mut dialects = DIALECTS.iter();
+    let Some((dialect, pc)) = dialects.find_map(|d| Some((d, number_after(&registers, d.pc)?)))
+    else {
+        return Ok(state);
+    };
+    // A halted CPU is already past its instruction.
+    state.stack.push(pc.wrapping_sub(halted.into()));
+    let mut frame = number_after(&registers, dialect.frame_pointer).unwrap_or(0);
+    while frame != 0 && state.stack.len() < MOST_FRAMES {
+        let record = frame.wrapping_add_signed(dialect.record * dialect.word as i64);
+        let size = if dialect.word == 8 { 'g' } else { 'w' };
+        let dump = monitor.human(&format!("x /2{size}x {record:#x}"), cpu)?;
+        let words = dump
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix("0x"));
+        let mut words = words.filter_map(|digits| u64::from_str_radix(digits, 16).ok());
+        let (Some(caller), Some(returns_to @ 2..)) = (words.next(), words.next()) else {
+            break;
+        };
+        state.stack.push(returns_to - 2);
+        let climbs = caller > frame && caller - frame <= LARGEST_FRAME;
+        frame = if climbs { caller } else { 0 };
+    }
+    Ok(state)
+}
+
+/// Reads a log made with `-d int,cpu_reset`. No handler runs on the way to a triple fault, so its
+/// exceptions are the last ones in a row that have the same instruction and stack pointer.
+pub fn first_exception(log: impl BufRead) -> Option<FirstException> {
+    let mut first: Option<(String, FirstException)> = None;
+    for line in log.lines().map_while(Result::ok) {
+        if line.starts_with("Triple fault") {
+            return first.map(|(_, exception)| exception);
+        }
+        let (Some(vector), Some(pc)) = (number_after(&line, ": v="), number_after(&line, " pc="))
+        else {
+            continue;
+        };
+        let stack = line.split_whitespace().find(|word| word.starts_with("SP="));
+        let moment = format!("{pc} {stack:?}");
+        if first.as_ref().is_none_or(|(earlier, _)| *earlier != moment) {
+            let (name, address) = (exception_name(vector), number_after(&line, "CR2="));
+            first = Some((moment, FirstException { name, pc, address }));
+        }
+    }
+    None
+}
+
+fn exception_name(vector: u64) -> String {
+    let name = match vector {
+        0 => "divide error",
+        1 => "debug exception",
+        2 => "non-maskable interrupt",
+        3 => "breakpoint",
+        6 => "invalid opcode",
+        8 => "double fault",
+        10 => "invalid TSS",
+        11 => "segment not present",
+        12 => "stack fault",
+        13 => "general protection fault",
+        14 => "page fault",
+        _ if vector < 32 => "exception",
+        _ => "interrupt",
+    };
+    format!("{name} (vector {vector})")
+}

@@ -1,0 +1,246 @@
+//! What QEMU to start for an image, and with which arguments.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::image::{Format, Image, Kernel};
+use crate::settings::{Arch, Boot, Settings};
+use crate::{disk, host, uefi};
+
+const DEFAULT_MEMORY_MIB: u32 = 256;
+
+/// Everything that decides how an image boots. Nothing has been copied or started yet.
+pub struct Launch<'a> {
+    /// The QEMU program.
+    pub program: PathBuf,
+    /// How the image boots.
+    pub boot: Boot,
+    /// The guest's architecture.
+    pub arch: Arch,
+    /// The accelerator.
+    pub accel: String,
+    /// How many CPUs the guest has.
+    pub cpus: u32,
+    pub(super) image: &'a Image,
+    /// The offsets of the request block in the image.
+    pub(super) blocks: Vec<u64>,
+    /// The keys to set in `boot.conf`.
+    pub(super) keys: Vec<(&'static str, String)>,
+    /// The `boot.conf` that goes with a kernel that is not on a disk, patched.
+    pub(super) boot_conf: Option<Vec<u8>>,
+    machine: Vec<OsString>,
+    extra: Vec<String>,
+}
+
+/// The files that QEMU boots from.
+#[derive(Debug, Default)]
+pub struct Files {
+    /// The kernel or the disk.
+    pub image: PathBuf,
+    /// `boot.conf`, on the direct path.
+    pub boot_conf: Option<PathBuf>,
+}
+
+impl<'a> Launch<'a> {
+    /// Works out how to boot `image`, which holds `kernel` if it is ours.
+    pub fn new(
+        image: &'a Image,
+        kernel: Option<&Kernel>,
+        settings: &Settings,
+        keys: Vec<(&'static str, String)>,
+    ) -> Result<Self> {
+        let elf = (image.format == Format::Elf)
+            .then(|| image.elf())
+            .transpose()?;
+        let arch = match (settings.arch, kernel.map(|k| &k.elf).or(elf.as_ref())) {
+            (Some(arch), _) => arch,
+            (None, Some(elf)) => elf.arch().ok_or_else(|| {
+                let cause = format!("{} is for an unknown architecture", image.path.display());
+                Error::usage(cause, "name the emulator's command in kharness.toml")
+            })?,
+            (None, None) => Arch::X86_64,
+        };
+        let is_x86 = matches!(arch, Arch::X86_64 | Arch::I386);
+        let is_pvh = is_x86 && elf.as_ref().is_some_and(|elf| elf.has_pvh_entry());
+        let boot = match (image.format, settings.boot) {
+            (Format::Disk, Some(Boot::Direct)) if !is_x86 => Boot::Direct,
+            (Format::Disk, wanted) => disk::boot_method(&image.file, wanted)?,
+            (Format::Elf, Some(Boot::Uefi)) if is_pvh => Boot::Uefi,
+            (_, None | Some(Boot::Direct)) => Boot::Direct,
+            (_, Some(_)) => return Err(not_bootable(&image.path, "under firmware")),
+        };
+        if is_x86 && !is_pvh && elf.is_some_and(|elf| !elf.has_multiboot_header()) {
+            return Err(not_bootable(&image.path, "directly"));
+        }
+        let wants_smp = kernel.is_some_and(|k| k.tests.iter().any(|test| test.requires("smp")));
+        let mut launch = Self {
+            program: (settings.qemu.clone())
+                .unwrap_or_else(|| format!("qemu-system-{}", arch.name()).into()),
+            boot,
+            arch,
+            accel: (settings.accel.clone()).unwrap_or_else(|| default_accel(arch).into()),
+            cpus: settings
+                .cpus
+                .unwrap_or(if wants_smp && arch != Arch::Arm { 2 } else { 1 }),
+            image,
+            blocks: kernel
+                .map(|kernel| kernel.blocks.clone())
+                .unwrap_or_default(),
+            keys,
+            boot_conf: None,
+            machine: Vec::new(),
+            extra: settings.qemu_args.clone(),
+        };
+        launch.machine = launch.machine_arguments(settings, is_pvh && kernel.is_some())?;
+        if is_pvh && kernel.is_some()
+            || image.format != Format::Disk && settings.boot_conf.is_some()
+        {
+            launch.boot_conf = Some(launch.read_boot_conf(settings.boot_conf.as_deref())?);
+        }
+        Ok(launch)
+    }
+
+    /// Whether several machines can run at once and start quickly. The user's own arguments may
+    /// name a disk or a port that only one can have.
+    pub fn is_self_contained(&self) -> bool {
+        let shareable = ["-cpu", "-machine", "-M", "-m", "-smp", "-append", "-global"];
+        let mut options = self.extra.iter().filter(|word| word.starts_with('-'));
+        self.boot == Boot::Direct && options.all(|option| shareable.contains(&option.as_str()))
+    }
+
+    pub(super) fn key_pairs(&self) -> Vec<(&str, &str)> {
+        self.keys
+            .iter()
+            .map(|(key, value)| (*key, &**value))
+            .collect()
+    }
+
+    fn read_boot_conf(&self, path: Option<&Path>) -> Result<Vec<u8>> {
+        let Some(path) = path else {
+            return disk::patched_boot_conf(b"", &self.key_pairs());
+        };
+        let named = |cause: &dyn std::fmt::Display, help: &dyn std::fmt::Display| {
+            Error::usage(format!("{}: {cause}", path.display()), help)
+        };
+        let original =
+            std::fs::read(path).map_err(|e| named(&e, &"correct the path of boot.conf"))?;
+        // A wrong value is reported even if we would replace it: a bare boot would meet it.
+        kharness_protocol::boot_conf::BootConf::parse(&original)
+            .map_err(|bad| named(&bad, &"correct that line"))?;
+        disk::patched_boot_conf(&original, &self.key_pairs())
+    }
+
+    fn machine_arguments(&self, settings: &Settings, is_own_pvh: bool) -> Result<Vec<OsString>> {
+        let (machine, cpu, devices): (_, _, &[_]) = match self.arch {
+            Arch::X86_64 | Arch::I386 => {
+                let machine = match self.boot {
+                    Boot::Direct if is_own_pvh => "microvm,acpi=off",
+                    Boot::Uefi => "q35",
+                    Boot::Direct | Boot::Bios => "pc",
+                };
+                (
+                    machine,
+                    None,
+                    &["-device", "isa-debug-exit,iobase=0xf4,iosize=4"],
+                )
+            }
+            Arch::Aarch64 => ("virt", Some("cortex-a72"), &["-semihosting"]),
+            Arch::Arm => ("lm3s6965evb", None, &["-semihosting"]),
+            Arch::Riscv64 | Arch::Riscv32 => ("virt", None, &[]),
+        };
+        let mut words = vec!["-nodefaults", "-no-user-config", "-display", "none"];
+        words.extend(["-accel", &self.accel]);
+        words.extend(["-machine", settings.machine.as_deref().unwrap_or(machine)]);
+        words.extend(
+            settings
+                .cpu
+                .as_deref()
+                .or(cpu)
+                .iter()
+                .flat_map(|cpu| ["-cpu", cpu]),
+        );
+        words.extend(devices);
+        // Without `signal=off` a byte of ours could reach QEMU as Ctrl-C.
+        words.extend([
+            "-chardev",
+            "stdio,id=console,signal=off",
+            "-serial",
+            "chardev:console",
+        ]);
+        let mut arguments = Vec::from_iter(words.into_iter().map(OsString::from));
+        arguments.extend(["-smp".into(), self.cpus.to_string().into()]);
+        // A microcontroller board has the memory that it has.
+        if let Some(mib) = settings
+            .memory
+            .or((self.arch != Arch::Arm).then_some(DEFAULT_MEMORY_MIB))
+        {
+            arguments.extend(["-m".into(), mib.to_string().into()]);
+        }
+        if self.boot == Boot::Uefi {
+            let arch = Some(self.arch);
+            arguments.extend(uefi::firmware(&Settings {
+                arch,
+                ..settings.clone()
+            })?);
+        }
+        Ok(arguments)
+    }
+
+    /// QEMU's arguments for booting `files`. The user's own come last, so they win.
+    pub fn arguments(&self, files: &Files) -> Vec<OsString> {
+        let mut arguments = self.machine.clone();
+        let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
+        if self.boot == Boot::Direct {
+            arguments.extend(["-kernel".into(), files.image.clone().into()]);
+            let boot_conf = files.boot_conf.iter();
+            arguments.extend(boot_conf.flat_map(|path| ["-initrd".into(), path.into()]));
+        } else {
+            let is_iso = self.image.bytes().get(0x8001..0x8006) == Some(b"CD001");
+            let kind = if is_iso { "media=cdrom" } else { "snapshot=on" };
+            let drive = format!("format=raw,{kind},file={}", escaped(&files.image));
+            arguments.extend(["-drive".into(), drive.into()]);
+        }
+        arguments.extend(self.extra.iter().map(OsString::from));
+        arguments
+    }
+
+    /// The error for a QEMU that does not start.
+    pub(super) fn missing(&self, error: &io::Error) -> Error {
+        let package = self.arch.qemu_package();
+        Error::cannot_run(
+            format!("cannot start {}: {error}", self.program.display()),
+            format!(
+                "install QEMU (`sudo apt-get install {package}` on Debian and Ubuntu), or name it with --qemu"
+            ),
+        )
+    }
+
+    pub(super) fn can_trace_exceptions(&self) -> bool {
+        matches!(self.arch, Arch::X86_64 | Arch::I386) && self.accel.starts_with("tcg")
+    }
+
+    /// The address of the instruction that a function pointer names. Bit 0 marks Thumb code.
+    pub(super) fn instruction_at(&self, pointer: u64) -> u64 {
+        pointer & !u64::from(self.arch == Arch::Arm)
+    }
+}
+
+/// KVM where hardware backs it. Without, kernel code runs hundreds of times slower than under TCG.
+pub fn default_accel(arch: Arch) -> &'static str {
+    match arch {
+        Arch::X86_64 | Arch::I386 if host::has_hardware_kvm() => "kvm",
+        _ => "tcg",
+    }
+}
+
+fn not_bootable(image: &Path, how: &str) -> Error {
+    Error::usage(
+        format!(
+            "{} cannot be booted {how}: it has no PVH entry point",
+            image.display()
+        ),
+        "for a kernel with its own boot loader, give the disk image or set `image_command` in kharness.toml; for a program that runs on this host, use `kharness exec`",
+    )
+}

@@ -1,0 +1,93 @@
+//! The private, patched copies that QEMU boots from. The user's files are only ever read.
+
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use kharness_protocol::request::BODY_OFFSET;
+
+use super::launch::{Files, Launch};
+use crate::disk;
+use crate::error::{Error, Result};
+use crate::host::PrivateFile;
+use crate::image::Format;
+use crate::settings::Boot;
+
+pub struct Medium {
+    image: PrivateFile,
+    boot_conf: Option<PrivateFile>,
+}
+
+fn no_copy(error: io::Error) -> Error {
+    let cause = format!("cannot make a private copy of the image: {error}");
+    Error::cannot_run(
+        cause,
+        "free some memory, and some space in the temporary folder",
+    )
+}
+
+fn in_memory(bytes: &[u8]) -> Result<PrivateFile> {
+    let mut file = PrivateFile::new().map_err(no_copy)?;
+    file.0.write_all(bytes).map_err(no_copy)?;
+    Ok(file)
+}
+
+impl Medium {
+    /// Copies the image, with `request` in its block and our keys in its `boot.conf`.
+    pub fn prepare(launch: &Launch, request: &[u8]) -> Result<Self> {
+        let offsets = launch.blocks.iter().map(|block| block + BODY_OFFSET as u64);
+        if launch.image.format == Format::Disk && launch.boot != Boot::Direct {
+            let image = disk::private_copy(&launch.image.path)?;
+            for offset in offsets {
+                image.0.write_all_at(request, offset).map_err(no_copy)?;
+            }
+            let patched = disk::patch_boot_conf(&image.0, &launch.key_pairs())?;
+            let narrowed = launch.keys.iter().any(|(key, value)| {
+                *key == kharness_protocol::boot_conf::SUITE && !value.is_empty()
+            });
+            if narrowed && !patched && request.is_empty() {
+                return Err(Error::usage(
+                    r"the disk has no boot.conf under \EFI, so its kernel cannot be told a category",
+                    "run it without --category",
+                ));
+            }
+            return Ok(Self {
+                image,
+                boot_conf: None,
+            });
+        }
+
+        // A kernel that is not ours may look at its own sections.
+        let mut kernel = match launch.image.format {
+            Format::Elf if !request.is_empty() => launch.image.elf()?.loadable_part(),
+            _ => launch.image.bytes().to_vec(),
+        };
+        for offset in offsets {
+            let block = kernel.get_mut(offset as usize..offset as usize + request.len());
+            let unloaded = || {
+                Error::usage(
+                    "the request block is in no loaded segment",
+                    "keep the section `kharness_request` in the linker script",
+                )
+            };
+            block.ok_or_else(unloaded)?.copy_from_slice(request);
+        }
+        let boot_conf = launch.boot_conf.as_deref();
+        Ok(match launch.boot {
+            Boot::Direct => Self {
+                image: in_memory(&kernel)?,
+                boot_conf: boot_conf.map(in_memory).transpose()?,
+            },
+            Boot::Uefi | Boot::Bios => Self {
+                image: disk::build(&kernel, boot_conf.unwrap_or_default())?,
+                boot_conf: None,
+            },
+        })
+    }
+
+    pub fn paths(&self) -> Files {
+        Files {
+            image: self.image.path(),
+            boot_conf: self.boot_conf.as_ref().map(PrivateFile::path),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! QEMU as a [`Machine`].
+//!
+//! A guest that resets or powers off only pauses, so that its CPUs can be looked at and the same
+//! process can boot the next kernel.
+
+mod gdb;
+mod inspect;
+pub mod launch;
+mod medium;
+pub mod monitor;
+
+use std::io::{self, Read, Seek};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use super::process::{Child, Output};
+use super::{CpuState, FirstException, Machine, Reading, Stop};
+use crate::clipped::Clipped;
+use crate::error::{Error, Result};
+use crate::host::PrivateFile;
+use crate::settings::Boot;
+use gdb::Debugger;
+pub use launch::Launch;
+use medium::Medium;
+use monitor::{Monitor, Snapshot};
+
+/// How soon a guest that has paused itself is noticed.
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+
+/// One QEMU, restarted as often as needed.
+pub struct Qemu<'a> {
+    launch: &'a Launch<'a>,
+    medium: Option<Medium>,
+    request: Vec<u8>,
+    running: Option<Running>,
+    snapshot: Option<Snapshot>,
+    /// Where exceptions are logged, while they are.
+    trace: Option<PrivateFile>,
+    debugger: Option<Debugger>,
+    errors: PrivateFile,
+}
+
+struct Running {
+    child: Child,
+    monitor: Monitor,
+    exited: bool,
+}
+
+fn trouble(error: io::Error) -> Error {
+    Error::cannot_run(
+        format!("cannot control QEMU: {error}"),
+        "`kharness doctor` checks this machine's QEMU",
+    )
+}
+
+impl<'a> Qemu<'a> {
+    /// A machine that has not started yet.
+    pub fn new(launch: &'a Launch<'a>) -> Result<Self> {
+        Ok(Self {
+            launch,
+            medium: None,
+            request: Vec::new(),
+            running: None,
+            snapshot: None,
+            trace: None,
+            debugger: None,
+            errors: PrivateFile::new().map_err(trouble)?,
+        })
+    }
+
+    fn spawn(&mut self) -> Result<()> {
+        self.running = None;
+        let mut command = Command::new(&self.launch.program);
+        let files = self.medium.as_ref().map(Medium::paths).unwrap_or_default();
+        command.args(self.launch.arguments(&files));
+        command.args(["-action", "reboot=shutdown,shutdown=pause"]);
+        if let Some(trace) = &self.trace {
+            command
+                .args(["-d", "int,cpu_reset", "-D"])
+                .arg(trace.path());
+        }
+        if let Some(debugger) = &self.debugger {
+            command.args(debugger.arguments());
+        }
+        if let Some(snapshot) = &self.snapshot {
+            snapshot.restore_in(&mut command).map_err(trouble)?;
+        }
+        let monitor = Monitor::attach(&mut command).map_err(trouble)?;
+        self.errors = PrivateFile::new().map_err(trouble)?;
+        let errors = self.errors.0.try_clone().map_err(trouble)?;
+        command.stdin(Stdio::piped()).stderr(errors);
+        let child = Child::spawn(command, Output::Stdout).map_err(|e| self.launch.missing(&e))?;
+        self.running = Some(Running {
+            child,
+            monitor,
+            exited: false,
+        });
+        match &mut self.debugger {
+            Some(debugger) => debugger.run_to_breakpoint().map_err(trouble),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Running {
+    fn reset(&mut self) -> io::Result<()> {
+        self.monitor.reset()?;
+        let stale = &mut [0; 4096];
+        while let Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
+        self.monitor.resume()
+    }
+
+    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Reading> {
+        let began = Instant::now();
+        loop {
+            let left = timeout.saturating_sub(began.elapsed());
+            match self.child.read(buffer, left.min(LOOK_EVERY))? {
+                Reading::Quiet => {}
+                Reading::Stopped(stop) => {
+                    self.exited = true;
+                    // After SIGTERM QEMU exits with 0, and only its monitor tells.
+                    let killed = self.monitor.stop().filter(|s| matches!(s, Stop::Killed(_)));
+                    return Ok(Reading::Stopped(killed.unwrap_or(stop)));
+                }
+                bytes => return Ok(bytes),
+            }
+            if let Some(stop) = self.monitor.stop() {
+                // The guest may have written more since the last look.
+                return Ok(match self.child.read(buffer, Duration::ZERO)? {
+                    bytes @ Reading::Bytes(_) => bytes,
+                    _ => Reading::Stopped(stop),
+                });
+            } else if left <= LOOK_EVERY {
+                return Ok(Reading::Quiet);
+            }
+        }
+    }
+}
+
+impl Machine for Qemu<'_> {
+    fn start(&mut self, request: &[u8]) -> Result<()> {
+        if self.medium.is_none() || request != self.request {
+            (self.running, self.snapshot) = (None, None);
+            self.medium = Some(Medium::prepare(self.launch, request)?);
+            self.request = request.to_vec();
+        }
+        self.spawn()
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        let reusable = self.launch.boot == Boot::Direct && self.debugger.is_none();
+        let running = self
+            .running
+            .as_mut()
+            .filter(|running| reusable && !running.exited);
+        // A reset fails if the process has just ended, which a new one cures.
+        match running.map(Running::reset) {
+            Some(Ok(())) => Ok(()),
+            _ => self.spawn(),
+        }
+    }
+
+    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
+        match &mut self.running {
+            Some(running) => running.read(buffer, timeout).map_err(trouble),
+            None => Ok(Reading::Stopped(Stop::PoweredOff)),
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if let Some(running) = &mut self.running {
+            running.child.write(bytes);
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        let worthwhile = self.launch.boot != Boot::Direct && self.debugger.is_none();
+        if let Some(running) = self
+            .running
+            .as_mut()
+            .filter(|_| worthwhile && self.snapshot.is_none())
+        {
+            // Some devices cannot be saved. A crash then costs a firmware boot, and nothing else.
+            self.snapshot = running.monitor.snapshot().ok();
+        }
+        Ok(())
+    }
+
+    fn cpus(&mut self) -> Vec<CpuState> {
+        let running = self.running.as_mut().filter(|running| !running.exited);
+        let cpus = running.map(|running| inspect::cpus(&mut running.monitor));
+        cpus.and_then(Result::ok).unwrap_or_default()
+    }
+
+    fn trace_exceptions(&mut self) -> bool {
+        if self.launch.can_trace_exceptions() {
+            self.running = None;
+            self.trace = PrivateFile::on_disk().ok();
+        }
+        self.trace.is_some()
+    }
+
+    fn first_exception(&mut self) -> Option<FirstException> {
+        self.running = None;
+        inspect::first_exception(io::BufReader::new(self.trace.take()?.0))
+    }
+
+    fn break_at(&mut self, address: u64) -> Result<()> {
+        let address = self.launch.instruction_at(address);
+        let Some(debugger) = &mut self.debugger else {
+            self.debugger = Some(Debugger::new(address).map_err(trouble)?);
+            return Ok(());
+        };
+        debugger.breakpoint = address;
+        debugger.move_breakpoint().map_err(trouble)
+    }
+
+    fn debugger_socket(&mut self) -> Option<PathBuf> {
+        self.debugger.as_mut()?.hand_over()
+    }
+
+    fn complaints(&mut self) -> String {
+        let (mut text, mut bytes) = (Clipped::default(), Vec::new());
+        let mut errors = &self.errors.0;
+        _ = errors
+            .rewind()
+            .and_then(|()| errors.take(1 << 20).read_to_end(&mut bytes));
+        text.push(&bytes);
+        text.take()
+    }
+}

@@ -1,0 +1,194 @@
+//! QEMU's monitor (QMP), on a socket pair that no other process can reach.
+//!
+//! Commands are written without waiting for the ones before, so a boot never waits for it.
+
+use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use signal_hook::consts::SIGTERM;
+
+use crate::host::{self, PrivateFile};
+use crate::machine::Stop;
+
+/// QEMU answers in microseconds, unless it is itself stuck.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The monitor of one QEMU process.
+pub struct Monitor {
+    socket: BufReader<UnixStream>,
+    unanswered: u32,
+    resets: u32,
+    migration_ended: Option<bool>,
+    stop: Option<Stop>,
+}
+
+/// A machine's whole state, from which new processes can start.
+pub struct Snapshot(PrivateFile);
+
+impl Snapshot {
+    /// Makes `command`, which must describe the same machine, start from this state.
+    pub fn restore_in(&self, command: &mut Command) -> io::Result<()> {
+        // Opened anew, so that each process reads from its own position.
+        let file = std::fs::File::open(self.0.path())?;
+        command.args(["-incoming", &format!("fd:{}", file.as_raw_fd())]);
+        host::give_fd(command, file.into());
+        Ok(())
+    }
+}
+
+impl Monitor {
+    /// Gives `command` a monitor.
+    pub fn attach(command: &mut Command) -> io::Result<Self> {
+        let (near, far) = UnixStream::pair()?;
+        near.set_read_timeout(Some(PATIENCE))?;
+        command.args([
+            "-chardev",
+            &format!("socket,id=monitor,fd={}", far.as_raw_fd()),
+        ]);
+        command.args(["-mon", "chardev=monitor,mode=control"]);
+        host::give_fd(command, OwnedFd::from(far));
+        let mut monitor = Self {
+            socket: BufReader::new(near),
+            unanswered: 0,
+            resets: 0,
+            migration_ended: None,
+            stop: None,
+        };
+        // Events begin only now, so the status tells of a guest that has stopped already.
+        monitor.send(&[("qmp_capabilities", json!({})), ("query-status", json!({}))])?;
+        Ok(monitor)
+    }
+
+    fn send(&mut self, commands: &[(&str, Value)]) -> io::Result<()> {
+        let lines = commands
+            .iter()
+            .map(|(name, arguments)| line(name, arguments));
+        self.unanswered += commands.len() as u32;
+        self.socket
+            .get_ref()
+            .write_all(lines.collect::<String>().as_bytes())
+    }
+
+    fn receive(&mut self) -> io::Result<Value> {
+        let mut line = String::new();
+        if self.socket.read_line(&mut line)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let message: Value = serde_json::from_str(&line)?;
+        match (message["event"].as_str(), &message["data"]) {
+            (Some("RESET"), _) => self.resets += 1,
+            (Some("SHUTDOWN"), data) => {
+                self.stop = Some(match data["reason"].as_str() {
+                    Some("guest-reset") => Stop::Reset,
+                    Some("host-signal") => Stop::Killed(SIGTERM),
+                    _ => Stop::PoweredOff,
+                });
+            }
+            (Some("MIGRATION"), data) => match data["status"].as_str() {
+                Some("completed") => self.migration_ended = Some(true),
+                Some("failed" | "cancelled") => self.migration_ended = Some(false),
+                _ => {}
+            },
+            (None, _) if message.get("QMP").is_none() => {
+                self.unanswered = self.unanswered.saturating_sub(1);
+                if message["return"]["status"] == "shutdown" {
+                    self.stop.get_or_insert(Stop::Reset);
+                }
+            }
+            _ => {}
+        }
+        Ok(message)
+    }
+
+    /// Waits for the answer to the last command sent.
+    fn answer(&mut self) -> io::Result<Value> {
+        let mut message = Value::Null;
+        while self.unanswered > 0 {
+            message = self.receive()?;
+        }
+        match message["error"]["desc"].as_str() {
+            Some(complaint) => Err(io::Error::other(complaint)),
+            None => Ok(message["return"].take()),
+        }
+    }
+
+    /// Runs a command, and gives what it returns.
+    pub fn execute(&mut self, name: &str, arguments: Value) -> io::Result<Value> {
+        self.send(&[(name, arguments)])?;
+        self.answer()
+    }
+
+    /// Runs a command of the human monitor on one CPU, and gives what it prints.
+    pub fn human(&mut self, command: &str, cpu: usize) -> io::Result<String> {
+        let arguments = json!({"command-line": command, "cpu-index": cpu});
+        let printed = self.execute("human-monitor-command", arguments)?;
+        Ok(printed.as_str().unwrap_or_default().to_owned())
+    }
+
+    /// How the guest has stopped, if it has. Does not wait.
+    pub fn stop(&mut self) -> Option<Stop> {
+        while (!self.socket.buffer().is_empty()
+            || host::wait_to_read(self.socket.get_ref().as_fd(), None, Duration::ZERO)
+                .unwrap_or(false))
+            && self.receive().is_ok()
+        {}
+        self.stop
+    }
+
+    /// Resets the machine, and leaves it paused.
+    pub fn reset(&mut self) -> io::Result<()> {
+        let before = self.resets;
+        // While a guest's reset only pauses it, so would ours.
+        self.send(&[
+            ("stop", json!({})),
+            ("set-action", json!({"reboot": "reset"})),
+            ("system_reset", json!({})),
+            ("set-action", json!({"reboot": "shutdown"})),
+        ])?;
+        while self.resets == before {
+            self.receive()?;
+        }
+        self.stop = None;
+        Ok(())
+    }
+
+    /// Lets a paused machine run.
+    pub fn resume(&mut self) -> io::Result<()> {
+        self.send(&[("cont", json!({}))])
+    }
+
+    /// Saves the running machine, which then goes on.
+    pub fn snapshot(&mut self) -> io::Result<Snapshot> {
+        let mut file = PrivateFile::on_disk()?;
+        let events = json!({"capabilities": [{"capability": "events", "state": true}]});
+        self.execute("migrate-set-capabilities", events)?;
+        self.execute(
+            "migrate-set-parameters",
+            json!({"max-bandwidth": 1u64 << 40}),
+        )?;
+        let getfd = line("getfd", &json!({"fdname": "snapshot"}));
+        host::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), file.0.as_fd())?;
+        self.unanswered += 1;
+        self.migration_ended = None;
+        self.execute("migrate", json!({"uri": "fd:snapshot"}))?;
+        while self.migration_ended.is_none() {
+            self.receive()?;
+        }
+        // The event comes a moment before QEMU lets the machine run again.
+        while self.execute("query-status", json!({}))?["status"] == "finish-migrate" {}
+        self.execute("cont", json!({}))?;
+        file.0.rewind()?;
+        match self.migration_ended {
+            Some(true) => Ok(Snapshot(file)),
+            _ => Err(io::Error::other("QEMU could not save the machine")),
+        }
+    }
+}
+
+fn line(name: &str, arguments: &Value) -> String {
+    format!("{}\n", json!({"execute": name, "arguments": arguments}))
+}

@@ -1,0 +1,423 @@
+//! Steers one machine through one boot: sends orders, keeps the deadlines, and finds out whose
+//! fault it is when the kernel dies.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use kharness_protocol::frame::{self, Key};
+use kharness_protocol::request::{Orders, Request, Span};
+
+use super::attempt::{self, Attempt, Job};
+use super::decoder::{Decoder, Piece};
+use super::note::Note;
+use super::transcript::{Ending, Evidence, State, Transcript};
+use super::{Message, Options, post_mortem};
+use crate::error::{Error, Result};
+use crate::image::{Kernel, Test};
+use crate::machine::{Machine, Reading, Stop};
+use crate::outcome::{Status, Update};
+
+/// How often interrupts are looked for, and how long a test runs before it is shown as running.
+const POLL: Duration = Duration::from_millis(50);
+/// How long a kernel that does not exit is watched for a fault after its end record.
+const AFTER_END: Duration = Duration::from_millis(300);
+/// A reader that sleeps on the line costs the emulator a wake-up for every byte.
+const NAP: Duration = Duration::from_micros(100);
+/// A result that is lost this often fails its test.
+const MOST_LOSSES: u8 = 3;
+
+/// Why a boot ended without the kernel's say.
+#[derive(Clone, Copy, Debug)]
+pub enum Death {
+    /// The machine stopped.
+    Stopped(Stop),
+    /// Nothing happened for this long.
+    Silent(Duration),
+}
+
+/// What became of a boot.
+pub struct Boot {
+    /// The tests that it was given, in order.
+    pub jobs: Vec<Job>,
+    /// What was said outside any test. A red note fails the run.
+    pub outside: Evidence,
+    /// How it died, if no test had begun.
+    pub stillborn: Option<Death>,
+    /// How it died, if that was in one of several tests, which have been queued again.
+    pub unexplained: Option<Note>,
+}
+
+/// One machine, and what is known of the kernel on it.
+pub struct Driver<'a> {
+    /// The machine.
+    pub machine: Box<dyn Machine + 'a>,
+    /// How far above its link address the kernel was last loaded.
+    pub slide: u64,
+    kernel: &'a Kernel<'a>,
+    options: &'a Options,
+    run_id: u32,
+    listens: bool,
+    twice: bool,
+    /// The request in the machine's image.
+    request: Vec<u8>,
+    /// Whether the last boot took all that was sent to it. Else the next might obey stale orders.
+    line_is_clear: bool,
+    buffer: Vec<u8>,
+}
+
+/// The state of the boot in progress.
+struct Flight<'q> {
+    queue: &'q mut VecDeque<Job>,
+    jobs: Vec<Job>,
+    orders: Orders,
+    decoder: Decoder,
+    transcript: Transcript,
+    /// Tests whose results were lost.
+    again: Vec<Job>,
+    since: Instant,
+}
+
+impl<'a> Driver<'a> {
+    /// A driver whose machine has not started yet.
+    pub fn new(machine: Box<dyn Machine + 'a>, kernel: &'a Kernel, options: &'a Options) -> Self {
+        Self {
+            twice: machine.is_noisy(),
+            machine,
+            slide: 0,
+            kernel,
+            options,
+            run_id: fastrand::u32(..),
+            listens: false,
+            request: Vec::new(),
+            line_is_clear: false,
+            buffer: vec![0; 64 * 1024],
+        }
+    }
+
+    fn test(&self, job: Job) -> &'a Test<'a> {
+        &self.kernel.tests[job.test as usize]
+    }
+
+    /// Runs jobs from the front of `queue` on one fresh kernel, for as long as that lasts. Jobs
+    /// that get no result go back. `stop` ends the boot early.
+    pub fn boot(
+        &mut self,
+        queue: &mut VecDeque<Job>,
+        stop: &dyn Fn() -> bool,
+        tell: &mut dyn FnMut(Vec<Message>),
+    ) -> Result<Boot> {
+        let mut flight = Flight {
+            queue,
+            jobs: Vec::new(),
+            orders: Orders::default(),
+            decoder: Decoder::new(self.run_id),
+            transcript: Transcript::new(self.kernel.anchor),
+            again: Vec::new(),
+            since: Instant::now(),
+        };
+        self.next_orders(&mut flight);
+        let death = self
+            .start(&flight)
+            .and_then(|()| self.fly(&mut flight, stop, tell));
+        self.read_console(&mut flight, None);
+        flight.transcript.close();
+        let mut messages = self.harvest(&mut flight);
+        let mut boot = Boot {
+            jobs: Vec::new(),
+            outside: Evidence::default(),
+            stillborn: None,
+            unexplained: None,
+        };
+        let blamed = match death {
+            Ok(Some(death)) => self.inquest(death, &mut flight, &mut boot),
+            _ => None,
+        };
+        let skipped = blamed.as_ref().map(|attempt| attempt.position as usize);
+        messages.extend(blamed.map(Message::Attempt));
+        tell(messages);
+
+        let unproven = flight
+            .jobs
+            .iter()
+            .enumerate()
+            .skip(flight.transcript.proven() as usize);
+        for (position, &job) in unproven.rev().filter(|(at, _)| Some(*at) != skipped) {
+            let suspect = boot.unexplained.is_some() || Some(position) < skipped;
+            let careful = job.careful || suspect;
+            flight.queue.push_front(Job { careful, ..job });
+        }
+        flight.queue.extend(flight.again);
+        boot.jobs = flight.jobs;
+        boot.outside = flight.transcript.outside;
+        death.map(|_| boot)
+    }
+
+    /// Moves as many jobs from the queue into `flight.orders` as go together.
+    fn next_orders(&self, flight: &mut Flight) {
+        let (spans, before) = (&mut flight.orders.spans, flight.jobs.len());
+        spans.clear();
+        let careful = flight.queue.front().is_some_and(|job| job.careful);
+        while let Some(&job) = flight.queue.front() {
+            let shares = flight
+                .jobs
+                .first()
+                .is_none_or(|first| !first.alone && !job.alone);
+            if !shares || job.careful != careful {
+                break;
+            }
+            let first = self.test(job).index;
+            if let Some(span) = spans
+                .last_mut()
+                .filter(|span| span.first + span.count == first)
+            {
+                span.count += 1;
+            } else if spans.push(Span { first, count: 1 }).is_err() {
+                break;
+            }
+            flight.jobs.extend(flight.queue.pop_front());
+        }
+        flight.orders.number += u32::from(before > 0);
+        flight.orders.batch = !careful && !self.twice;
+        flight.orders.last = flight.queue.is_empty();
+        let count = (flight.jobs.len() - before) as u32;
+        flight.transcript.order(count, flight.orders.batch);
+    }
+
+    fn start(&mut self, flight: &Flight) -> Result<()> {
+        if self.options.gdb {
+            self.machine.break_at(self.test(flight.jobs[0]).function)?;
+        }
+        let twice = self.twice || flight.jobs[0].losses > 0;
+        let same_request = self.listens && twice == self.twice;
+        if same_request && std::mem::take(&mut self.line_is_clear) {
+            return self.machine.reset();
+        } else if !same_request {
+            self.twice = twice;
+            let request = Request {
+                run_id: self.run_id,
+                twice,
+                replay: &self.options.replay,
+                orders: flight.orders.clone(),
+            };
+            let too_long = || Error::usage("the replay string is too long", "copy it again");
+            self.request = request.encode(&mut [0; _]).ok_or_else(too_long)?.to_vec();
+        }
+        self.machine.start(&self.request)
+    }
+
+    /// Follows the boot until it is over, and says how it died, if it did.
+    fn fly(
+        &mut self,
+        flight: &mut Flight,
+        stop: &dyn Fn() -> bool,
+        tell: &mut dyn FnMut(Vec<Message>),
+    ) -> Result<Option<Death>> {
+        let (mut progress, mut requests, mut shown) = (0, 0, None);
+        let (mut sendings, mut deadline_from) = (0, Instant::now());
+        flight.since = deadline_from;
+        while !stop() {
+            let limit = self.limit(flight);
+            let wait = limit.saturating_sub(deadline_from.elapsed()).min(POLL);
+            let reading = self.machine.read(&mut self.buffer, wait)?;
+            if let Reading::Bytes(count) = reading {
+                self.read_console(flight, Some(count));
+            }
+            if flight.transcript.requests > requests && flight.transcript.state == State::Waiting {
+                if requests == 0 {
+                    self.greet(flight)?;
+                    deadline_from = Instant::now();
+                }
+                requests = flight.transcript.requests;
+                if flight.transcript.is_idle() {
+                    self.next_orders(flight);
+                }
+                if flight.orders.spans.is_empty() {
+                    self.line_is_clear = sendings == flight.orders.number;
+                    return Ok(None);
+                }
+                self.send_orders(&flight.orders)?;
+                sendings += 1;
+            }
+
+            let mut messages = self.harvest(flight);
+            let running = flight.transcript.running();
+            if reading == Reading::Quiet && shown != running {
+                shown = running;
+                let name = running.map(|at| self.test(flight.jobs[at as usize]).name.clone());
+                messages.extend(name.map(Update::Running).map(Message::Update));
+            }
+            let slide = flight.transcript.slide();
+            let socket = self.machine.debugger_socket();
+            messages.extend(socket.map(|socket| Message::Debugger { socket, slide }));
+            if flight.transcript.progress > progress {
+                progress = flight.transcript.progress;
+                (deadline_from, flight.since) = (Instant::now(), Instant::now());
+            }
+            // A slow terminal holds the kernel up, which is no fault of the test.
+            let telling = Instant::now();
+            tell(messages);
+            deadline_from += telling.elapsed();
+
+            let state = flight.transcript.state;
+            self.line_is_clear = sendings == flight.orders.number + 1 && state != State::Waiting;
+            let limit = self.limit(flight);
+            match reading {
+                _ if state == State::Rebooted => return Ok(Some(Death::Stopped(Stop::Reset))),
+                _ if flight.transcript.is_over() => break,
+                Reading::Stopped(stop) => return Ok(Some(Death::Stopped(stop))),
+                _ if deadline_from.elapsed() >= limit => return Ok(Some(Death::Silent(limit))),
+                Reading::Bytes(_) if state == State::Running => std::thread::sleep(NAP),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// How long the kernel may now go without progress.
+    fn limit(&self, flight: &Flight) -> Duration {
+        let limit = match (flight.transcript.state, flight.transcript.running()) {
+            (State::Ended, _) => AFTER_END,
+            _ if self.options.gdb => return Duration::MAX,
+            (_, Some(position)) => {
+                let own = self.test(flight.jobs[position as usize]).timeout();
+                own.unwrap_or(self.options.timeout)
+            }
+            _ => self.options.boot_timeout,
+        };
+        super::scaled(limit, self.options.timeout_scale)
+    }
+
+    /// Decodes `count` bytes of the buffer, or with `None` what the decoder still holds.
+    fn read_console(&self, flight: &mut Flight, count: Option<usize>) {
+        let take = &mut |piece: Piece| match self.twice {
+            true => flight.transcript.take_doubled(piece),
+            false => flight.transcript.take(piece),
+        };
+        match count {
+            Some(count) => flight.decoder.feed(&self.buffer[..count], take),
+            None => flight.decoder.flush(take),
+        }
+    }
+
+    fn greet(&mut self, flight: &Flight) -> Result<()> {
+        let Some(hello) = flight.transcript.hello else {
+            return Ok(());
+        };
+        if hello.tests as usize != self.kernel.tests.len() {
+            return Err(Error::usage(
+                format!(
+                    "the kernel that booted has {} tests, and its ELF file {}",
+                    hello.tests,
+                    self.kernel.tests.len()
+                ),
+                "make the image again from the file that --elf names",
+            ));
+        }
+        (self.listens, self.slide) = (hello.listens, hello.slide);
+        if self.options.gdb && hello.slide != 0 {
+            let function = self.test(flight.jobs[0]).function;
+            self.machine.break_at(function.wrapping_add(hello.slide))?;
+        }
+        if hello.listens {
+            self.machine.checkpoint()?;
+        }
+        Ok(())
+    }
+
+    fn send_orders(&mut self, orders: &Orders) -> Result<()> {
+        let buffer = &mut [0; _];
+        match frame::encode(orders, Key::to_kernel(self.run_id), buffer) {
+            Some(bytes) if self.listens => self.machine.write(bytes),
+            _ => Ok(()),
+        }
+    }
+
+    /// Turns what the transcript has gained into messages.
+    fn harvest(&self, flight: &mut Flight) -> Vec<Message> {
+        let transcript = &mut flight.transcript;
+        let mut messages = Vec::with_capacity(transcript.records.len());
+        if !transcript.console.is_empty() {
+            let console = std::mem::take(&mut transcript.console);
+            messages.push(Message::Update(Update::Console(console)));
+        }
+        for mut record in transcript.records.drain(..) {
+            let job = flight.jobs[record.position as usize];
+            let (test, notes) = (self.test(job), &mut record.evidence.notes);
+            let status = match attempt::judge(test, record.ending, notes) {
+                Some(status) => status,
+                None if job.losses + 1 < MOST_LOSSES => {
+                    let (careful, losses) = (true, job.losses + 1);
+                    flight.again.push(Job {
+                        careful,
+                        losses,
+                        ..job
+                    });
+                    let notice = format!("the result of {} was damaged; it runs again", test.name);
+                    messages.push(Message::Update(Update::Notice(notice)));
+                    continue;
+                }
+                None => {
+                    notes.push(Note::problem(&format!(
+                        "its result was missing or damaged {MOST_LOSSES} times: send the kernel's own output through `kharness::log::write`"
+                    )));
+                    Status::Failed
+                }
+            };
+            let halted = matches!(record.ending, Ending::Halted(_));
+            messages.push(Message::Attempt(Attempt {
+                job,
+                status,
+                time: if halted {
+                    flight.since.elapsed()
+                } else {
+                    record.time
+                },
+                evidence: record.evidence,
+                position: record.position,
+                reset: false,
+            }));
+        }
+        messages
+    }
+
+    /// Pins a death on the test that was running, or else on the boot.
+    fn inquest(&mut self, death: Death, flight: &mut Flight, boot: &mut Boot) -> Option<Attempt> {
+        let (time, transcript) = (flight.since.elapsed(), &mut flight.transcript);
+        let orderly = !matches!(death, Death::Stopped(Stop::Reset | Stop::Killed(_)));
+        let crashed = transcript.outside.notes.iter().any(Note::is_red);
+        if transcript.state == State::Ended && orderly && !crashed {
+            return None;
+        }
+        let Some(position) = transcript.running() else {
+            let (stillborn, when) = match transcript.state {
+                _ if transcript.proven() == 0 => (Some(death), "before any test began"),
+                State::Ended => (None, "after the last test"),
+                _ => (None, "between tests, with no end record"),
+            };
+            boot.stillborn = stillborn;
+            let note = post_mortem::describe(death, when, &mut *self.machine, transcript.slide());
+            transcript.outside.notes.push(note);
+            return None;
+        };
+        let mut describe =
+            |when| post_mortem::describe(death, when, &mut *self.machine, transcript.slide());
+        if transcript.ticks_in_doubt {
+            boot.unexplained = Some(describe("in a test that passed when it ran again"));
+            return None;
+        }
+        let note = describe("during the test");
+        let mut evidence = transcript.take_evidence(position);
+        evidence.notes.push(note);
+        Some(Attempt {
+            job: flight.jobs[position as usize],
+            status: match death {
+                Death::Silent(_) => Status::TimedOut,
+                Death::Stopped(_) => Status::Crashed,
+            },
+            time,
+            evidence,
+            position,
+            reset: matches!(death, Death::Stopped(Stop::Reset)),
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! Runs the tests of a kernel that has the harness in it.
+//!
+//! Each machine has a thread: bytes go through a `decoder` into a `transcript`, which a `driver`
+//! steers through one boot and a `worker` through all. The caller's thread folds their attempts
+//! into outcomes, so that reading symbols never holds a kernel up.
+
+mod attempt;
+pub mod decoder;
+mod driver;
+mod note;
+mod post_mortem;
+mod render;
+pub mod replay;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod transcript;
+mod worker;
+
+use std::collections::{HashMap, VecDeque};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::host;
+use crate::image::Kernel;
+use crate::machine::Machine;
+use crate::outcome::{Status, Update};
+use crate::select::Shard;
+use crate::symbols::Symbols;
+use attempt::{Attempt, Job};
+use tally::Tally;
+use transcript::Evidence;
+
+/// A machine with at most this many tests sends a frame for each: batching would save little.
+const MOST_UNBATCHED: usize = 256;
+
+/// The most runs of tests, over all repeats, that one run takes.
+pub const MOST_RUNS: usize = 10_000_000;
+
+/// How the tests are run.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long a test may go without progress, unless it has a timeout of its own.
+    pub timeout: Duration,
+    /// How long the kernel may take to reach its tests.
+    pub boot_timeout: Duration,
+    /// Multiplies every timeout.
+    pub timeout_scale: f64,
+    /// How many machines run at once.
+    pub jobs: NonZeroUsize,
+    /// Give every test a fresh kernel.
+    pub isolate: bool,
+    /// Run tests that have `#[ignore]`.
+    pub run_ignored: bool,
+    /// How often the whole list runs, at least once.
+    pub repeat: u32,
+    /// How often a red test is tried again.
+    pub retries: u32,
+    /// Stop at the first red test.
+    pub fail_fast: bool,
+    /// Look for the earlier test that breaks a red one.
+    pub bisect: bool,
+    /// Stop at the first test's first line for a debugger, and keep no deadlines.
+    pub gdb: bool,
+    /// The payload of a replay string, or empty.
+    pub replay: String,
+}
+
+/// A timeout, `scale` times as long.
+pub fn scaled(timeout: Duration, scale: f64) -> Duration {
+    Duration::try_from_secs_f64(timeout.as_secs_f64() * scale).unwrap_or(Duration::MAX)
+}
+
+/// A run of some of a kernel's tests.
+pub struct Session<'a> {
+    /// The kernel.
+    pub kernel: &'a Kernel<'a>,
+    /// The kernel's ELF file, for a debugger.
+    pub elf_path: &'a Path,
+    /// The tests to run, in order, as indices into [`Kernel::tests`].
+    pub tests: &'a [usize],
+    /// How to run them.
+    pub options: &'a Options,
+    /// Makes a machine that boots the kernel. It is called once for each job.
+    pub machines: &'a (dyn Fn() -> Result<Box<dyn Machine + 'a>> + Sync),
+    /// Gives the shell command that runs one test again, or one round of it.
+    pub rerun: tally::Rerun<'a>,
+}
+
+/// What a worker tells the session.
+enum Message {
+    Attempt(Attempt),
+    Update(Update),
+    /// What one boot said outside any test.
+    Outside(Evidence),
+    /// The last of several boots that got nowhere.
+    CannotBoot(Evidence),
+    /// The kernel waits for a debugger.
+    Debugger {
+        socket: PathBuf,
+        slide: u64,
+    },
+    Failed(Error),
+}
+
+impl Session<'_> {
+    /// Runs the tests. Each gets exactly one outcome, unless no kernel ever starts.
+    pub fn run(&self, updates: &mut dyn FnMut(Update)) -> Result<()> {
+        let (kernel, options) = (self.kernel, self.options);
+        let symbols = Symbols::new(&kernel.elf);
+        let mut tally = Tally::new(render::Renderer { kernel, symbols }, options, self.rerun);
+        updates(Update::Planned(self.tests.len()));
+        let (runnable, refused) = self.sort_out();
+
+        let stopped = &AtomicBool::new(false);
+        let (mut error, mut any_ran) = (None, false);
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(64);
+            let count = options
+                .jobs
+                .min(runnable.len().try_into().unwrap_or(NonZeroUsize::MIN));
+            for index in (0..count.get()).filter(|_| !runnable.is_empty()) {
+                let queue = self.queue(&Shard { index, count }.of(&runnable));
+                let (sender, machines) = (sender.clone(), self.machines);
+                scope.spawn(move || {
+                    let tell = &|messages: Vec<Message>| {
+                        if !messages.is_empty() {
+                            _ = sender.send(messages);
+                        }
+                    };
+                    let ended = machines().and_then(|machine| {
+                        let driver = driver::Driver::new(machine, kernel, options);
+                        worker::Worker {
+                            driver,
+                            kernel,
+                            options,
+                            stopped,
+                            tell,
+                        }
+                        .run(queue)
+                    });
+                    tell(ended.err().map(Message::Failed).into_iter().collect());
+                });
+            }
+            drop(sender);
+            for message in receiver.iter().flatten() {
+                let mut ends_the_run = false;
+                match message {
+                    Message::Attempt(_) if options.fail_fast && stopped.load(Ordering::Relaxed) => {
+                    }
+                    Message::Attempt(attempt) => {
+                        any_ran = true;
+                        if let Some(outcome) = tally.attempt(attempt) {
+                            ends_the_run = options.fail_fast && outcome.status.is_red();
+                            updates(Update::Finished(outcome));
+                        }
+                    }
+                    Message::Update(update) => updates(update),
+                    Message::Outside(evidence) => {
+                        tally
+                            .outside(evidence)
+                            .into_iter()
+                            .map(Update::Notice)
+                            .for_each(&mut *updates);
+                    }
+                    Message::Debugger { socket, slide } => {
+                        updates(Update::Notice(self.attach_command(&socket, slide)));
+                    }
+                    Message::CannotBoot(evidence) => {
+                        _ = error.get_or_insert(cannot_boot(&tally, evidence))
+                    }
+                    Message::Failed(failure) => _ = error.get_or_insert(failure),
+                }
+                stopped.fetch_or(ends_the_run || error.is_some(), Ordering::Relaxed);
+            }
+        });
+
+        if let Some(error) = error.take_if(|_| !any_ran) {
+            return Err(error);
+        }
+        let why = match &error {
+            Some(_) => "the run could not go on",
+            None if host::interrupted() => "the run was interrupted",
+            None => "the run stopped at its first failure",
+        };
+        let mut finish = |outcome: Option<_>| outcome.map(Update::Finished).map(&mut *updates);
+        for (test, status, why) in refused {
+            finish(tally.unrun(test, status, why));
+        }
+        for test in runnable {
+            finish(tally.cut_short(test, why));
+        }
+        finish(tally.run_failure());
+        error.map_or(Ok(()), Err)
+    }
+
+    /// The tests to boot, and those that are judged without running.
+    fn sort_out(&self) -> (Vec<u32>, Vec<(u32, Status, &str)>) {
+        let mut namesakes = HashMap::<&str, u32>::with_capacity(self.tests.len());
+        for &index in self.tests {
+            *namesakes.entry(&self.kernel.tests[index].name).or_default() += 1;
+        }
+        let all_differ = namesakes.len() == self.tests.len();
+        let (mut runnable, mut refused) = (Vec::new(), Vec::new());
+        for &index in self.tests {
+            let test = &self.kernel.tests[index];
+            let (status, why) = match test.ignored().filter(|_| !self.options.run_ignored) {
+                _ if !all_differ && namesakes[&*test.name] > 1 => (
+                    Status::Failed,
+                    "another test has this name: rename one of them",
+                ),
+                Some("") => (Status::Skipped, "ignored"),
+                Some(why) => (Status::Skipped, why),
+                None => {
+                    runnable.push(index as u32);
+                    continue;
+                }
+            };
+            refused.push((index as u32, status, why));
+        }
+        (runnable, refused)
+    }
+
+    fn queue(&self, tests: &[u32]) -> VecDeque<Job> {
+        let repeat = self.options.repeat as usize;
+        let job = |&test: &u32| Job {
+            test,
+            alone: self.options.isolate || self.kernel.tests[test as usize].is_isolated(),
+            careful: tests.len() * repeat <= MOST_UNBATCHED,
+            losses: 0,
+            retries: 0,
+        };
+        std::iter::repeat_n(tests, repeat)
+            .flatten()
+            .map(job)
+            .collect()
+    }
+
+    fn attach_command(&self, socket: &Path, slide: u64) -> String {
+        let elf = self.elf_path.to_string_lossy();
+        let target = format!("target remote {}", socket.display());
+        let moved = format!("symbol-file -o {slide:#x} \"{elf}\"");
+        let command = match slide {
+            0 => crate::shell::join(["gdb", &elf, "-ex", &target]),
+            _ => crate::shell::join(["gdb", "-ex", &moved, "-ex", &target]),
+        };
+        format!("the kernel waits at the test's first line; attach with: {command}")
+    }
+}
+
+fn cannot_boot(tally: &Tally, mut evidence: Evidence) -> Error {
+    let mut cause = String::from("the kernel never started its tests");
+    for finding in tally.findings(&mut evidence) {
+        cause = format!("{cause}\n{}", finding.message);
+    }
+    match evidence.log.take() {
+        console if console.trim().is_empty() => cause += "\nits console was empty",
+        console => cause = format!("{cause}\nits console:\n{console}"),
+    }
+    Error::cannot_run(
+        cause,
+        "check that it boots and reaches `kharness::run`; --print-qemu shows the command, and --boot-timeout gives it longer",
+    )
+}

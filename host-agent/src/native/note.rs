@@ -1,0 +1,112 @@
+//! A finding as it arrives, before symbols are applied. Its size is bounded.
+
+use kharness_protocol::event::{NoteKind, Part};
+
+use crate::clipped::Clipped;
+use crate::outcome::Place;
+
+const MOST_PIECES: usize = 256;
+const MOST_FRAMES: usize = 64;
+
+/// One finding, from the kernel or from the host's look at it.
+#[derive(Clone, Debug)]
+pub struct Note {
+    /// What it is for.
+    pub kind: NoteKind,
+    /// Its source line, as the compiler wrote it.
+    pub place: Option<Place>,
+    /// Its contents, in order.
+    pub pieces: Vec<NotePiece>,
+}
+
+/// A part of a [`Note`]. Addresses are as linked.
+#[derive(Clone, Debug)]
+pub enum NotePiece {
+    /// Words.
+    Text(Clipped),
+    /// A backtrace, innermost first.
+    Frames(Vec<u64>),
+    /// How to see the finding again.
+    Replay {
+        /// What the kernel wants back.
+        payload: String,
+        /// Whether it holds for this image's code only.
+        exact_code: bool,
+    },
+}
+
+impl Note {
+    /// A note that begins with `text`.
+    pub fn new(kind: NoteKind, text: &str) -> Self {
+        let mut note = Self {
+            kind,
+            place: None,
+            pieces: Vec::new(),
+        };
+        note.add(Part::Text(text), 0);
+        note
+    }
+
+    /// A [`NoteKind::Problem`].
+    pub fn problem(text: &str) -> Self {
+        Self::new(NoteKind::Problem, text)
+    }
+
+    /// Whether it makes its test red.
+    pub fn is_red(&self) -> bool {
+        matches!(self.kind, NoteKind::Problem | NoteKind::Panic)
+    }
+
+    /// Adds a part from a kernel that was loaded `slide` bytes above its link address.
+    pub fn add(&mut self, part: Part, slide: u64) {
+        if self.pieces.len() >= MOST_PIECES {
+            return;
+        }
+        match (part, self.pieces.last_mut()) {
+            (Part::Open { file: "", .. }, _) => {}
+            (Part::Open { file, line, .. }, _) => {
+                let file = file.to_owned();
+                self.place = Some(Place { file, line });
+            }
+            (Part::Text(text), Some(NotePiece::Text(earlier))) => earlier.push(text.as_bytes()),
+            (Part::Text(text), _) => {
+                let mut clipped = Clipped::default();
+                clipped.push(text.as_bytes());
+                self.pieces.push(NotePiece::Text(clipped));
+            }
+            (Part::Frames(frames), _) => self.add_frames(&frames, slide),
+            (
+                Part::Replay {
+                    payload,
+                    exact_code,
+                },
+                _,
+            ) => {
+                let payload = payload.to_owned();
+                self.pieces.push(NotePiece::Replay {
+                    payload,
+                    exact_code,
+                });
+            }
+        }
+    }
+
+    /// Adds a backtrace, or more of the last one.
+    pub fn add_frames(&mut self, frames: &[u64], slide: u64) {
+        let linked = frames.iter().map(|address| address.wrapping_sub(slide));
+        match self.pieces.last_mut() {
+            Some(NotePiece::Frames(earlier)) => {
+                earlier.extend(linked.take(MOST_FRAMES.saturating_sub(earlier.len())));
+            }
+            _ => self.pieces.push(NotePiece::Frames(linked.collect())),
+        }
+    }
+
+    /// Its first words.
+    pub fn headline(&self) -> String {
+        match self.pieces.first() {
+            Some(NotePiece::Text(text)) => text.clone().take(),
+            _ => String::new(),
+        }
+    }
+}

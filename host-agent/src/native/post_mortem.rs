@@ -1,0 +1,45 @@
+//! What the host can say of a kernel that died without a word.
+
+use kharness_protocol::event::Part;
+
+use super::driver::Death;
+use super::note::Note;
+use crate::machine::{FirstException, Machine, Stop};
+
+/// Says how the kernel died, `when` that was, and where each CPU stood.
+pub fn describe(death: Death, when: &str, machine: &mut dyn Machine, slide: u64) -> Note {
+    let mut note = Note::problem(&match death {
+        Death::Silent(limit) => format!("timed out: no progress for {limit:?} {when}"),
+        Death::Stopped(stop @ Stop::Reset) => {
+            format!("{stop} {when} (a triple fault, or a reset on request)")
+        }
+        Death::Stopped(stop) => format!("{stop} {when}"),
+    });
+    for (number, cpu) in machine.cpus().iter().enumerate() {
+        let remarks = match cpu.remarks.join(", ") {
+            remarks if remarks.is_empty() => remarks,
+            remarks => format!(" ({remarks})"),
+        };
+        note.add(Part::Text(&format!("\nCPU {number}{remarks} was in:")), 0);
+        note.add_frames(&cpu.stack, slide);
+    }
+    let complaints = machine.complaints();
+    if !complaints.trim().is_empty() {
+        note.add(
+            Part::Text(&format!("\nthe emulator said: {}", complaints.trim())),
+            0,
+        );
+    }
+    note
+}
+
+/// Names the exception that began a triple fault.
+pub fn triple_fault(exception: &FirstException, slide: u64) -> Note {
+    let FirstException { name, pc, address } = exception;
+    let address = address.map_or_else(String::new, |address| format!(" at address {address:#x}"));
+    let mut note = Note::problem(&format!(
+        "triple fault: the first exception was: {name}{address}, by the instruction at {pc:#x}"
+    ));
+    note.add_frames(&[*pc], slide);
+    note
+}

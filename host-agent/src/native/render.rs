@@ -1,0 +1,116 @@
+//! Notes as findings that a person can read: addresses become functions and source lines.
+
+use std::fmt::Write;
+
+use kharness_protocol::event::NoteKind;
+
+use super::note::{Note, NotePiece};
+use super::replay::Replay;
+use crate::image::{Kernel, Test};
+use crate::outcome::{Finding, FindingKind, Place};
+use crate::symbols::{Frame, Symbols};
+
+/// Renders the notes of one kernel.
+pub struct Renderer<'a> {
+    /// The kernel.
+    pub kernel: &'a Kernel<'a>,
+    /// Its symbols.
+    pub symbols: Symbols<'a>,
+}
+
+impl Renderer<'_> {
+    /// Where the test is defined.
+    pub fn place_of(&self, test: &Test) -> Place {
+        let file = self.symbols.source_path(test.file);
+        Place {
+            file,
+            line: test.line,
+        }
+    }
+
+    /// The finding in `note`. A replay string in it goes to `replay`.
+    pub fn finding(&self, note: Note, test: Option<&Test>, replay: &mut Option<Replay>) -> Finding {
+        let mut message = String::from(if note.kind == NoteKind::Panic {
+            "panicked: "
+        } else {
+            ""
+        });
+        let mut place = note.place.map(|Place { file, line }| {
+            let file = self.symbols.source_path(&file);
+            Place { file, line }
+        });
+        // A panic inside `core` or `alloc` is better placed by its backtrace.
+        let in_library = |place: &mut Place| {
+            let (function, place) = (String::new(), Some(place.clone()));
+            Frame { function, place }.is_plumbing()
+        };
+        let library_place = place.take_if(in_library);
+        for piece in note.pieces {
+            match piece {
+                NotePiece::Text(mut text) => message += &text.take(),
+                NotePiece::Frames(addresses) => {
+                    let frames = self.backtrace(&addresses, note.kind == NoteKind::Panic);
+                    frames
+                        .iter()
+                        .for_each(|frame| _ = write!(message, "\n  in {frame}"));
+                    let own = frames
+                        .into_iter()
+                        .filter(|f| !f.is_dependency() && !f.is_plumbing());
+                    place = place.or_else(|| own.filter_map(|f| f.place).find(|p| p.line > 0));
+                }
+                NotePiece::Replay {
+                    payload,
+                    exact_code,
+                } => {
+                    let Some(test) = test else { continue };
+                    let found = Replay {
+                        test: test.name.clone(),
+                        code: exact_code.then(|| self.kernel.elf.code_hash()),
+                        payload,
+                    };
+                    _ = write!(message, "\nreplay just this with: --replay {found}");
+                    replay.get_or_insert(found);
+                }
+            }
+        }
+        Finding {
+            kind: match note.kind {
+                NoteKind::Problem | NoteKind::Panic => FindingKind::Problem,
+                NoteKind::Reason => FindingKind::Reason,
+                NoteKind::Remark => FindingKind::Remark,
+            },
+            message,
+            place: place.or(library_place),
+        }
+    }
+
+    /// The frames worth showing: the kernel's own, unless there are none.
+    fn backtrace(&self, addresses: &[u64], of_panic: bool) -> Vec<Frame> {
+        // The walk may run on past the last real frame.
+        let in_image = |(depth, address): &(usize, &u64)| {
+            *depth == 0 || self.kernel.elf.read(**address, 1).is_some()
+        };
+        let addresses = addresses.iter().enumerate().filter(in_image);
+        let mut calls = Vec::from_iter(addresses.map(|(_, &address)| self.symbols.frames(address)));
+        // The kernel's panic handler is what called the harness.
+        let is_handler = |call: &Vec<Frame>| call.iter().any(|frame| !frame.is_plumbing());
+        if of_panic && let Some(handler) = calls.iter().position(is_handler) {
+            calls.drain(..=handler);
+        }
+        let runner = |call: &Vec<Frame>| {
+            call.iter()
+                .any(|f| f.function.ends_with("run_test") && f.is_plumbing())
+        };
+        calls.truncate(
+            calls
+                .iter()
+                .position(runner)
+                .map_or(usize::MAX, |at| at + 1),
+        );
+        let mut frames = calls.concat();
+        if !frames.iter().all(Frame::is_plumbing) {
+            frames.retain(|frame| !frame.is_plumbing());
+        }
+        frames
+    }
+}

@@ -1,0 +1,185 @@
+//! Runs a list of tests to its end on one machine: a fresh kernel after each crash, retries, and
+//! the further runs that explain a failure.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use kharness_protocol::event::NoteKind;
+
+use super::attempt::{Attempt, Job};
+use super::driver::{Death, Driver};
+use super::note::Note;
+use super::transcript::Evidence;
+use super::{Message, Options, post_mortem};
+use crate::error::Result;
+use crate::host;
+use crate::image::Kernel;
+use crate::outcome::Status;
+
+/// A kernel that gets nowhere this many times in a row ends the run.
+const MOST_FAILED_BOOTS: u32 = 3;
+
+/// One machine's share of a run.
+pub struct Worker<'a> {
+    /// Its machine.
+    pub driver: Driver<'a>,
+    /// The kernel under test.
+    pub kernel: &'a Kernel<'a>,
+    /// How to run it.
+    pub options: &'a Options,
+    /// Set to end every worker early.
+    pub stopped: &'a AtomicBool,
+    /// Where its messages go.
+    pub tell: &'a dyn Fn(Vec<Message>),
+}
+
+impl Worker<'_> {
+    fn should_stop(stopped: &AtomicBool) -> bool {
+        stopped.load(Ordering::Relaxed) || host::interrupted()
+    }
+
+    /// Runs every job, unless the run is stopped first.
+    pub fn run(&mut self, mut queue: VecDeque<Job>) -> Result<()> {
+        let (options, stopped, tell) = (self.options, self.stopped, self.tell);
+        let (mut failed_boots, mut unexplained) = (Vec::new(), None);
+        while !queue.is_empty() && !Self::should_stop(stopped) {
+            let (mut held, mut attempts) = (Vec::new(), 0);
+            let mut sift = |messages: Vec<Message>| {
+                let mut passed_on = Vec::with_capacity(messages.len());
+                for message in messages {
+                    let Message::Attempt(attempt) = message else {
+                        passed_on.push(message);
+                        continue;
+                    };
+                    attempts += 1;
+                    if matches!(attempt.status, Status::Crashed | Status::TimedOut) {
+                        unexplained = None;
+                    }
+                    let follow_up =
+                        attempt.reset || options.bisect || attempt.job.retries < options.retries;
+                    if attempt.status.is_red() && follow_up {
+                        held.push(attempt);
+                    } else {
+                        passed_on.push(Message::Attempt(attempt));
+                    }
+                }
+                tell(passed_on);
+            };
+            let boot = self
+                .driver
+                .boot(&mut queue, &|| Self::should_stop(stopped), &mut sift);
+            let jobs = boot.as_ref().map_or(&[][..], |boot| &boot.jobs);
+            for attempt in held {
+                self.follow_up(attempt, jobs, &mut queue);
+            }
+            let boot = boot?;
+            let explained_later = boot.unexplained.is_some();
+            unexplained = boot.unexplained.or(unexplained);
+            if attempts > 0 || explained_later || !boot.outside.notes.iter().any(Note::is_red) {
+                failed_boots.push(boot.outside);
+                tell(failed_boots.drain(..).map(Message::Outside).collect());
+                continue;
+            }
+            let hung = matches!(boot.stillborn, Some(Death::Silent(_)));
+            if hung || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
+                tell(vec![Message::CannotBoot(boot.outside)]);
+                return Ok(());
+            }
+            failed_boots.push(boot.outside);
+        }
+        let unexplained = unexplained.map(|note| Evidence {
+            notes: vec![note],
+            ..Evidence::default()
+        });
+        tell(
+            failed_boots
+                .into_iter()
+                .chain(unexplained)
+                .map(Message::Outside)
+                .collect(),
+        );
+        Ok(())
+    }
+
+    /// Explains a red attempt further, and queues its retry.
+    fn follow_up(&mut self, mut attempt: Attempt, boot: &[Job], queue: &mut VecDeque<Job>) {
+        if attempt.reset && !self.options.gdb && self.driver.machine.trace_exceptions() {
+            // Tracing is slow, so it is on only for a second run of the one test.
+            self.fails_after(&[], attempt.job);
+            if let Some(exception) = self.driver.machine.first_exception() {
+                let note = post_mortem::triple_fault(&exception, self.driver.slide);
+                let notes = &mut attempt.evidence.notes;
+                notes.insert(notes.len().saturating_sub(1), note);
+            }
+        }
+        if self.options.bisect && attempt.job.retries == 0 {
+            let before = boot.get(..attempt.position as usize).unwrap_or_default();
+            let finding = self.find_culprit(before, attempt.job);
+            let note = finding.map(|finding| Note::new(NoteKind::Problem, &finding));
+            attempt.evidence.notes.extend(note);
+        }
+        let (job, retry) = (attempt.job, attempt.job.retries < self.options.retries);
+        if retry {
+            let (alone, retries) = (true, job.retries + 1);
+            queue.push_back(Job {
+                alone,
+                retries,
+                ..job
+            });
+        }
+        (self.tell)(vec![Message::Attempt(attempt)]);
+    }
+
+    /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.
+    fn fails_after(&mut self, before: &[Job], victim: Job) -> Option<bool> {
+        let jobs = before.iter().chain([&victim]);
+        let (alone, careful) = (false, true);
+        let mut queue = jobs
+            .map(|&job| Job {
+                alone,
+                careful,
+                ..job
+            })
+            .collect();
+        let mut red = None;
+        let stop = &|| Self::should_stop(self.stopped);
+        let mut listen = |messages: Vec<Message>| {
+            for message in messages {
+                if let Message::Attempt(attempt) = message
+                    && attempt.position as usize == before.len()
+                {
+                    red = Some(attempt.status.is_red());
+                }
+            }
+        };
+        self.driver.boot(&mut queue, stop, &mut listen).ok()?;
+        red
+    }
+
+    /// Searches for the shortest start of `before` that makes `victim` fail.
+    fn find_culprit(&mut self, before: &[Job], victim: Job) -> Option<String> {
+        if self.fails_after(&[], victim)? {
+            return Some(
+                "bisect: it fails on a fresh kernel too, so no earlier test is to blame".into(),
+            );
+        } else if !self.fails_after(before, victim)? {
+            return Some("bisect: it passes alone and after the same tests, so it is flaky".into());
+        }
+        let (mut harmless, mut harmful) = (0, before.len());
+        while harmful - harmless > 1 {
+            let middle = harmless.midpoint(harmful);
+            match self.fails_after(&before[..middle], victim)? {
+                true => harmful = middle,
+                false => harmless = middle,
+            }
+        }
+        let culprit = *before.get(harmless)?;
+        let name = &self.kernel.tests[culprit.test as usize].name;
+        Some(match self.fails_after(&[culprit], victim)? {
+            true => format!("bisect: it passes alone, and fails after {name}"),
+            false => format!(
+                "bisect: it passes alone, and fails after {name} together with tests before that"
+            ),
+        })
+    }
+}
