@@ -1,0 +1,5 @@
+//! End-to-end tests: the real agent on real kernels in real emulators, one module for each topic.
+
+mod support;
+
+mod selection;
