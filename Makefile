@@ -1,6 +1,6 @@
 # Entry points only: docs/contributing.md says what each one does.
 
-.PHONY: test build check bench coverage
+.PHONY: test build check bench coverage demo
 
 # `make test BOOT=uefi`. The script reads its other keys from the environment.
 KEYS := FILTER BOOT TIMEOUT JUNIT JSON TAP
@@ -22,6 +22,9 @@ bench:
 	@scripts/setup bench
 	@scripts/build
 	@cargo run --quiet --release --package kharness-bench -- $(ARGS)
+
+demo:
+	@scripts/demo
 
 coverage:
 	@scripts/coverage

@@ -2,4 +2,6 @@
 
 mod support;
 
+mod example;
+mod gallery;
 mod selection;
