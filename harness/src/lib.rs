@@ -27,6 +27,8 @@ mod arena;
 mod backtrace;
 mod check;
 mod cleanup;
+#[cfg(all(feature = "defmt", feature = "enabled"))]
+mod defmt_logger;
 mod fatal;
 pub mod fault;
 pub mod ledger;

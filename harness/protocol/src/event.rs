@@ -85,8 +85,13 @@ pub enum Event<'a> {
         /// See [`Event`].
         red: u32,
     },
-    /// Bytes of a defmt log frame.
-    Defmt(&'a [u8]),
+    /// A piece of a defmt log frame.
+    Defmt {
+        /// Its bytes, not encoded.
+        bytes: &'a [u8],
+        /// Whether the frame ends here.
+        last: bool,
+    },
 }
 
 /// Why a kernel halted.

@@ -15,7 +15,10 @@ pub enum Piece<'a> {
 
 /// The decoder of one boot.
 pub struct Decoder {
+    /// Whether each frame is sent twice on purpose, so that the second copy is dropped.
+    pub twice: bool,
     key: Key,
+    last_sequence: Option<u8>,
     /// A delimiter and what followed it, while that may still become a frame.
     held: Vec<u8>,
 }
@@ -24,7 +27,9 @@ impl Decoder {
     /// A decoder for the run with this id.
     pub fn new(run_id: u32) -> Self {
         Self {
+            twice: false,
             key: Key::to_host(run_id),
+            last_sequence: None,
             held: Vec::new(),
         }
     }
@@ -61,7 +66,10 @@ impl Decoder {
             return false;
         };
         self.held.clear();
-        take(Piece::Frame(sequence, event));
+        let repeated = self.last_sequence.replace(sequence) == Some(sequence);
+        if !(repeated && self.twice) {
+            take(Piece::Frame(sequence, event));
+        }
         true
     }
 

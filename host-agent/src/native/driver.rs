@@ -4,11 +4,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use kharness_protocol::event::Event;
 use kharness_protocol::frame::{self, Key};
 use kharness_protocol::request::{Orders, Request, Span};
 
 use super::attempt::{self, Attempt, Job};
 use super::decoder::{Decoder, Piece};
+use super::defmt::Defmt;
 use super::note::Note;
 use super::transcript::{Ending, Evidence, State, Transcript};
 use super::{Message, Options, post_mortem};
@@ -63,6 +65,7 @@ pub struct Driver<'a> {
     /// Whether the last boot took all that was sent to it. Else the next might obey stale orders.
     line_is_clear: bool,
     buffer: Vec<u8>,
+    defmt: Defmt<'a>,
 }
 
 /// The state of the boot in progress.
@@ -91,6 +94,7 @@ impl<'a> Driver<'a> {
             request: Vec::new(),
             line_is_clear: false,
             buffer: vec![0; 64 * 1024],
+            defmt: Defmt::new(kernel.elf.bytes),
         }
     }
 
@@ -115,6 +119,7 @@ impl<'a> Driver<'a> {
             again: Vec::new(),
             since: Instant::now(),
         };
+        self.defmt.reset();
         self.next_orders(&mut flight);
         let death = self
             .start(&flight)
@@ -288,11 +293,15 @@ impl<'a> Driver<'a> {
     }
 
     /// Decodes `count` bytes of the buffer, or with `None` what the decoder still holds.
-    fn read_console(&self, flight: &mut Flight, count: Option<usize>) {
-        let take = &mut |piece: Piece| match self.twice {
-            true => flight.transcript.take_doubled(piece),
-            false => flight.transcript.take(piece),
+    fn read_console(&mut self, flight: &mut Flight, count: Option<usize>) {
+        let take = &mut |piece: Piece| match piece {
+            Piece::Frame(_, Event::Defmt { bytes, last }) => {
+                let line = self.defmt.take(bytes, last, self.slide);
+                flight.transcript.log(line.unwrap_or_default().as_bytes());
+            }
+            piece => flight.transcript.take(piece),
         };
+        flight.decoder.twice = self.twice;
         match count {
             Some(count) => flight.decoder.feed(&self.buffer[..count], take),
             None => flight.decoder.flush(take),

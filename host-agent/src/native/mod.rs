@@ -6,6 +6,7 @@
 
 mod attempt;
 pub mod decoder;
+mod defmt;
 mod driver;
 mod note;
 mod post_mortem;

@@ -102,7 +102,6 @@ pub struct Transcript {
     proven: u32,
     guess: u32,
     red: u32,
-    sequence: Option<u8>,
     /// Lost results, until the kernel's count of red ones shows whether any was a failure.
     lost: Vec<Record>,
     evidence: BTreeMap<u32, Evidence>,
@@ -128,7 +127,6 @@ impl Transcript {
             proven: 0,
             guess: 0,
             red: 0,
-            sequence: None,
             lost: Vec::new(),
             evidence: BTreeMap::new(),
             open: BTreeMap::new(),
@@ -183,14 +181,7 @@ impl Transcript {
         match piece {
             _ if self.is_over() => {}
             Piece::Text(text) => self.text(text),
-            Piece::Frame(sequence, event) => self.frame(sequence, event),
-        }
-    }
-
-    /// Takes in a frame that was sent twice on purpose, and drops the second copy.
-    pub fn take_doubled(&mut self, piece: Piece) {
-        if !matches!(piece, Piece::Frame(sequence, _) if Some(sequence) == self.sequence) {
-            self.take(piece);
+            Piece::Frame(_, event) => self.frame(event),
         }
     }
 
@@ -232,8 +223,7 @@ impl Transcript {
         self.state = State::Broken;
     }
 
-    fn frame(&mut self, sequence: u8, event: Event) {
-        self.sequence = Some(sequence);
+    fn frame(&mut self, event: Event) {
         match event {
             Event::Hello {
                 anchor,
@@ -258,7 +248,7 @@ impl Transcript {
                 self.requests += 1;
             }
             Event::Started if self.state == State::Waiting => self.reach(self.proven),
-            Event::Started | Event::Defmt(_) => {}
+            Event::Started | Event::Defmt { .. } => {}
             Event::Progress => self.progress += 1,
             Event::Passed {
                 position,
