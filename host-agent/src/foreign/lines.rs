@@ -9,22 +9,32 @@ const SHORT: usize = 32 * 1024;
 #[derive(Default)]
 pub(super) struct Lines {
     unfinished: Clipped,
+    /// The CR or LF that ended the last line, which the other may follow as part of the same end.
+    last_end: Option<u8>,
 }
 
 impl Lines {
     /// Hands on each line that `bytes` completes. A very long one loses its middle.
     pub fn feed(&mut self, bytes: &[u8], mut each: impl FnMut(&str)) {
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', bytes) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
             let line = &bytes[start..end];
             start = end + 1;
+            let last_end = &mut self.last_end;
+            let mut each = |line: &str| {
+                let pairs = line.is_empty() && last_end.is_some_and(|last| last != bytes[end]);
+                *last_end = (!pairs).then_some(bytes[end]);
+                if !pairs {
+                    each(line);
+                }
+            };
             match str::from_utf8(line) {
                 Ok(line) if self.unfinished.is_empty() && line.len() < SHORT => {
                     tidy(line, &mut each)
                 }
                 _ => {
                     self.unfinished.push(line);
-                    self.flush(&mut each);
+                    tidy_gathered(&mut self.unfinished, &mut each);
                 }
             }
         }
@@ -34,15 +44,18 @@ impl Lines {
     /// Hands on a last line that has no line end.
     pub fn flush(&mut self, mut each: impl FnMut(&str)) {
         if !self.unfinished.is_empty() {
-            tidy(&self.unfinished.take().replace('\n', " "), &mut each);
+            tidy_gathered(&mut self.unfinished, &mut each);
         }
     }
 }
 
+/// The mark of a cut must not split the line, or its tail could pose as a line of its own.
+fn tidy_gathered(line: &mut Clipped, each: &mut impl FnMut(&str)) {
+    tidy(&line.take().replace('\n', " "), each);
+}
+
 fn tidy(line: &str, each: &mut impl FnMut(&str)) {
-    // Colours may wrap a line together with its carriage return.
-    let line = plain(line.trim_start_matches('\u{feff}').trim_ascii_end());
-    each(line.trim_end_matches("\\r").trim_ascii_end());
+    each(plain(line.trim_start_matches('\u{feff}')).trim_ascii_end());
 }
 
 /// `line` without the timestamps and numbered tags in front: `[ 1.5][ T1] `, `<6>`, `12:00:01 `.

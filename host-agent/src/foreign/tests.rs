@@ -124,7 +124,8 @@ fn each_format_is_read_test_by_test() {
 
 #[test]
 fn timestamps_colours_and_line_ends_change_nothing() {
-    let dressings: [fn(usize, &str) -> String; 6] = [
+    let dressings: [fn(usize, &str) -> String; 7] = [
+        |_, line| format!("{line}\r"),
         |_, line| format!("{line}\r\n"),
         |_, line| format!("\x1b[1;32m{line}\r\x1b[0m  \r\n\n"),
         |n, line| format!("<6>[{:5}.000000][  T{n}] {line}\n", n * 9999),

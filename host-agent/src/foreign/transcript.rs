@@ -30,9 +30,9 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::EndOfLog => f.write_str("the log ended"),
-            Self::Stopped(Stop::Exited(code)) => write!(f, "the program exited with code {code}"),
+            Self::Stopped(Stop::Exited(code)) => write!(f, "the process exited with code {code}"),
             Self::Stopped(Stop::Killed(signal)) => {
-                write!(f, "the program was killed by signal {signal}")
+                write!(f, "the process was killed by signal {signal}")
             }
             Self::Stopped(stop) => stop.fmt(f),
             Self::TimedOut(limit) => write!(f, "the timeout of {limit:?} passed"),

@@ -2,6 +2,8 @@
 
 mod support;
 
+mod consoles;
 mod example;
 mod gallery;
+mod reports;
 mod selection;

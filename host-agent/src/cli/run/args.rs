@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::cli::exec::seconds;
+use crate::cli::parse::ConsoleArgs;
 use crate::cli::reports::ReportArgs;
 use crate::error::Result;
 use crate::history::History;
@@ -104,9 +105,8 @@ pub struct Where {
     /// The guest's memory [default: 256]
     #[arg(long, value_name = "MIB", env = "KHARNESS_MEMORY")]
     pub memory: Option<NonZeroU32>,
-    /// The console text that means success, for an image that is not ours
-    #[arg(long, value_name = "TEXT")]
-    pub success_signature: Option<String>,
+    #[command(flatten)]
+    pub console: ConsoleArgs,
     /// Print a QEMU command that boots the image by itself, and run nothing
     #[arg(long)]
     pub print_qemu: bool,
@@ -210,7 +210,11 @@ impl Args {
             cpu: place.cpu.clone().or(file.cpu),
             cpus: place.cpus.map(NonZeroU32::get).or(file.cpus),
             memory: place.memory.map(NonZeroU32::get).or(file.memory),
-            success_signature: place.success_signature.clone().or(file.success_signature),
+            success_signature: place
+                .console
+                .success_signature
+                .clone()
+                .or(file.success_signature),
             timeout: self.how.timeout.or(file.timeout),
             boot_timeout: self.how.boot_timeout.or(file.boot_timeout),
             qemu_args: [file.qemu_args, self.qemu_args.clone()].concat(),

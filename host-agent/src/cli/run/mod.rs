@@ -84,7 +84,7 @@ fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
             timeout: native::scaled(timeout, args.how.timeout_scale),
             boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
             success_signature: settings.success_signature.clone(),
-            ..foreign::Options::default()
+            ..args.place.console.options()
         };
         foreign::run(&mut Qemu::new(launch)?, &options, &mut |u| {
             reports.update(u)

@@ -1,0 +1,217 @@
+//! `kharness exec` on real child processes, and `parse` and `run` on consoles that are not frames.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Run, checkout, clean_command, example, kharness, run};
+
+const SUCCESS: &str = "echo PROJECT EXECUTION SUCCESSFUL";
+const STARTED: &str = "echo Running TESTSUITE s; echo START - test_a";
+
+fn shell(flags: &[&str], script: &str) -> Command {
+    let mut agent = kharness();
+    agent
+        .arg("exec")
+        .args(flags)
+        .args(["--", "sh", "-c", script]);
+    agent
+}
+
+fn exec(flags: &[&str], script: &str) -> Run {
+    Run::reported(&mut shell(flags, script))
+}
+
+/// Waits for a process to die. One that nobody reaps stays as a zombie.
+fn await_death(pid: &str) {
+    let is_dead = || {
+        fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+    };
+    for _ in 0..3000 {
+        if is_dead() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("process {pid} lives on");
+}
+
+/// Starts `command`, and reads up to the line that follows `START`.
+fn start_until_running(command: &mut Command) -> (Child, String) {
+    let mut agent = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let lines = BufReader::new(agent.stdout.as_mut().unwrap()).lines();
+    let line = lines
+        .map(Result::unwrap)
+        .skip_while(|line| !line.starts_with("START"))
+        .nth(1);
+    (agent, line.unwrap())
+}
+
+#[test]
+fn a_program_is_found_by_its_path_and_a_missing_one_cannot_run() {
+    let mut agent = kharness();
+    agent.current_dir(checkout("bazel")).env_clear();
+    Run::of(agent.args(["exec", "examples/simulator.sh", "-uart_stdinout"]))
+        .exits(0)
+        .says("=== 4 tests passed");
+    let missing = Run::reported(kharness().args(["exec", "./no-such-program"]));
+    missing.exits(3).says("cannot start ./no-such-program");
+    assert_eq!(missing.report["verdict"], "failed");
+}
+
+#[test]
+fn the_signature_and_exit_0_pass_with_the_merged_output_on_standard_output() {
+    let run = exec(&[], &format!("echo one; echo two >&2; {SUCCESS}"));
+    run.exits(0);
+    assert!(
+        run.stdout
+            .starts_with("one\ntwo\nPROJECT EXECUTION SUCCESSFUL\n=== 1 tests passed, 0 failed"),
+        "{run}"
+    );
+    assert_eq!(run.stderr, "");
+}
+
+#[test]
+fn another_exit_code_fails_whatever_was_printed_and_is_passed_on() {
+    exec(&[], &format!("{SUCCESS}; exit 7"))
+        .exits(7)
+        .test("(run)")
+        .says("code 7");
+    exec(&[], &format!("{STARTED}; kill -SEGV $$"))
+        .exits(139)
+        .test("s.test_a")
+        .is("crashed");
+}
+
+#[test]
+fn exit_0_needs_the_signature() {
+    let silent = exec(&[], "true");
+    assert!(
+        silent.exits(1).stderr.contains("no output at all"),
+        "{silent}"
+    );
+    exec(&[], "echo hello")
+        .exits(1)
+        .says("PROJECT EXECUTION SUCCESSFUL");
+    exec(&["--success-signature", "all done"], SUCCESS)
+        .exits(1)
+        .says("`all done`");
+    exec(&["--success-signature", "all done"], "echo all done").exits(0);
+    exec(&["--success-signature", " "], "true").exits(2);
+}
+
+#[test]
+fn a_timeout_ends_the_whole_process_group_and_keeps_the_log() {
+    let flags = ["--timeout", "1", "--boot-timeout", "60"];
+    let run = exec(
+        &flags,
+        &format!("sleep 600 & printf 'Running TESTSUITE s\nSTART - test_a\n%s' $!; wait"),
+    );
+    let test = run.exits(1).test("s.test_a");
+    await_death(test.is("timed-out").log().trim());
+    assert!(run.stdout.contains(test.log()), "{run}");
+}
+
+#[test]
+fn neither_chatter_nor_a_boot_loop_outlasts_the_timeout() {
+    for body in ["echo noise", STARTED] {
+        exec(
+            &["--timeout", "0.3", "-q"],
+            &format!("while :; do {body}; sleep 0.01; done"),
+        )
+        .exits(1);
+    }
+}
+
+#[test]
+fn a_guest_that_never_exits_is_ended_after_its_verdict_but_a_late_fault_is_seen() {
+    let flags = ["--timeout", "600", "--linger", "0.2"];
+    exec(&flags, &format!("{SUCCESS}; sleep 600"))
+        .exits(0)
+        .says("ended the guest");
+    let late = format!("{SUCCESS}; sleep 0.1; echo ZEPHYR FATAL ERROR 0");
+    exec(&["--linger", "60"], &late)
+        .exits(1)
+        .says("after the results");
+}
+
+#[test]
+fn no_grandchild_outlives_the_agent_and_only_sigkill_leaves_no_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report.json");
+    for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+        let mut command = shell(&[], &format!("sleep 600 & {STARTED}; echo $!; wait"));
+        let (agent, grandchild) = start_until_running(command.env("KHARNESS_JSON", &report));
+        kill_process(Pid::from_child(&agent), signal).unwrap();
+        let run = Run::from(agent.wait_with_output().unwrap()).with_report(&report);
+        await_death(&grandchild);
+        if signal == Signal::KILL {
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+        } else {
+            run.exits(1).test("s.test_a").says("interrupted");
+        }
+    }
+}
+
+#[test]
+fn a_closed_standard_output_ends_the_run_and_leaves_a_red_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report.json");
+    let mut command = shell(&["--timeout", "600"], &format!("{STARTED}; yes"));
+    let (mut agent, _) = start_until_running(command.env("KHARNESS_JSON", &report));
+    agent.stdout = None;
+    let run = Run::from(agent.wait_with_output().unwrap()).with_report(&report);
+    run.exits(1).test("(run)").says("interrupted");
+}
+
+#[test]
+fn parse_reads_our_own_kernels_text_as_run_reads_its_frames() {
+    let image = example();
+    let command = Run::of(kharness().arg("run").arg(&image).arg("--print-qemu"));
+    let script = format!(
+        "{} </dev/null | \"$0\" parse",
+        command.exits(0).stdout.trim()
+    );
+    let parsed =
+        Run::reported(clean_command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_kharness")]));
+    let hosted = run(&image, &[]);
+    assert_eq!(parsed.exits(0).tests().count(), hosted.tests().count());
+    // With no host, a test that needs a fresh kernel is skipped.
+    for test in parsed
+        .tests()
+        .filter(|test| !test.findings().contains("fresh kernel"))
+    {
+        hosted.test(test.name()).is(test.status());
+    }
+}
+
+#[test]
+fn run_judges_an_image_that_is_not_ours() {
+    let folder = tempfile::tempdir().unwrap();
+    let boot = |text: &str, timeout| {
+        // A boot sector that sends the text behind it to the first serial port, and then spins.
+        let mut disk =
+            b"\x31\xc0\x8e\xd8\xbe\x12\x7c\xba\xf8\x03\xac\x84\xc0\x74\xfe\xee\xeb\xf8\n".to_vec();
+        disk.extend(text.bytes());
+        disk.resize(1 << 20, 0);
+        disk[510..512].copy_from_slice(b"\x55\xaa");
+        let image = folder.path().join("disk.img");
+        fs::write(&image, disk).unwrap();
+        run(&image, &["--boot", "bios", "--timeout", timeout])
+    };
+    boot("KTAP version 1\n1..1\nok 1 a\n", "60")
+        .exits(0)
+        .test("a")
+        .is("passed");
+    boot("KTAP version 1\n1..1\n", "1")
+        .exits(1)
+        .test("#1")
+        .is("timed-out");
+}
