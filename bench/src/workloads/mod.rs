@@ -1,6 +1,7 @@
 //! What is measured. Each file is a group of workloads, and [`all`] lists the groups.
 
 mod building;
+mod consoles;
 mod crashes;
 mod error_paths;
 mod running;
@@ -40,6 +41,7 @@ pub fn all() -> Vec<&'static Workload> {
         crashes::WORKLOADS,
         error_paths::WORKLOADS,
         building::WORKLOADS,
+        consoles::WORKLOADS,
     ];
     groups.into_iter().flatten().collect()
 }
