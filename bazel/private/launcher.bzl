@@ -1,0 +1,74 @@
+"""The script that a test runs: it only finds its runfiles and becomes the agent."""
+
+load(":toolchains.bzl", "main_file")
+
+# It uses nothing but the shell's own commands, so it needs no PATH.
+# Without TMPDIR, QEMU writes to /var/tmp, which the sandbox keeps read-only.
+_SCRIPT = """#!/bin/sh
+cd "${{TEST_SRCDIR:-$0.runfiles}}"/{workspace} || exit 3
+[ -z "$TEST_TMPDIR" ] || export TMPDIR="$TEST_TMPDIR"
+{variables} exec {command} "$@"
+"""
+
+LAUNCHER_ATTRS = {
+    "case_timeout": attr.int(doc = "The seconds for each test inside the target. 0 leaves the default."),
+    "data": attr.label_list(doc = "Further files that the test needs.", allow_files = True),
+    "deny_skips": attr.bool(doc = "Count a skipped test as failed."),
+    "env": attr.string_dict(doc = "Environment variables. `$(rootpath)` of `data` is expanded."),
+    "ignore_faults": attr.bool(doc = "Let a ZTest test pass though it caused a fatal error."),
+    "success_signature": attr.string(doc = "Text that must appear, in place of PROJECT EXECUTION SUCCESSFUL."),
+}
+
+def path_of(target):
+    """The path of a target's main file, from where a test runs."""
+    return "./" + main_file(target).short_path
+
+def flags(values):
+    """`--name=value`, or `--name` for True, for each value that is set."""
+    return [
+        "--" + name if value == True else "--{}={}".format(name, value)
+        for name, value in values.items()
+        if value
+    ]
+
+def _quote(word):
+    return "'" + word.replace("'", "'\\''") + "'"
+
+def launcher(ctx, subcommand, arguments, toolchains, targets, files = [], variables = {}):
+    """Writes a test's script.
+
+    Args:
+      ctx: The context of a rule that has LAUNCHER_ATTRS.
+      subcommand: What the agent is to do.
+      arguments: Its arguments. The target's `args` follow them.
+      toolchains: The agent's toolchain, then any other that the test uses.
+      targets: What the test needs at run time. None is left out.
+      files: Further files of that kind.
+      variables: Environment variables for the agent.
+
+    Returns:
+      The rule's providers.
+    """
+    agent = toolchains[0].agent
+    shared = flags({
+        "deny-skips": ctx.attr.deny_skips,
+        "ignore-faults": ctx.attr.ignore_faults,
+        "success-signature": ctx.attr.success_signature,
+        "timeout": ctx.attr.case_timeout,
+    })
+    script = ctx.actions.declare_file(ctx.label.name + ".sh")
+    ctx.actions.write(script, is_executable = True, content = _SCRIPT.format(
+        workspace = _quote(ctx.workspace_name),
+        variables = " ".join([name + "=" + _quote(value) for name, value in variables.items()]),
+        command = " ".join([_quote(word) for word in [path_of(agent), subcommand] + shared + arguments]),
+    ))
+
+    needed = [agent] + targets + ctx.attr.data + [data for toolchain in toolchains for data in toolchain.data]
+    needed = [target[DefaultInfo] for target in needed if target]
+    runfiles = ctx.runfiles(files, transitive_files = depset(transitive = [info.files for info in needed]))
+    host_only = any([toolchain.host_only for toolchain in toolchains])
+    return [
+        DefaultInfo(executable = script, runfiles = runfiles.merge_all([info.default_runfiles for info in needed])),
+        RunEnvironmentInfo({name: ctx.expand_location(value, ctx.attr.data) for name, value in ctx.attr.env.items()}),
+        testing.ExecutionInfo({"no-remote-exec": "1"} if host_only else {}),
+    ]
