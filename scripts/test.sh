@@ -58,10 +58,10 @@ if ! "$root/scripts/build" "${cargo_flags[@]}"; then
 fi
 
 if ((parity)); then
-    qemu=/usr/bin/qemu-system-x86_64 cpu=qemu64 machine=microvm
+    qemu=/usr/bin/qemu-system-x86_64 cpu=qemu64 machine=microvm,acpi=off
     [[ ${given[BOOT]} != uefi ]] || machine=q35
     version=$("$qemu" --version) || exit 3
     echo "CI parity: $qemu (${version%%$'\n'*}), TCG, machine $machine, CPU $cpu" >&2
-    flags+=(--qemu "$qemu" --accel tcg -- -machine "$machine" -cpu "$cpu")
+    flags+=(--qemu "$qemu" --accel tcg --machine "$machine" --cpu "$cpu")
 fi
 exec "$root/target/release/kharness" run "$root/target/kernel-example.elf" "${flags[@]}"
