@@ -7,6 +7,7 @@ pub mod cli;
 
 pub mod bazel;
 pub mod clipped;
+pub mod coverage;
 pub mod error;
 pub mod foreign;
 pub mod history;

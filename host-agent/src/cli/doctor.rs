@@ -2,11 +2,11 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use crate::error::{Error, Result, exit};
+use crate::machine::qemu::launch::default_accel;
 use crate::settings::{Arch, Boot, FILE_NAME, Settings};
-use crate::uefi;
+use crate::{shell, uefi};
 
 /// The arguments of `kharness doctor`.
 #[derive(clap::Args)]
@@ -83,6 +83,8 @@ pub fn run(args: Args) -> Result<u8> {
 
     let chosen = settings.arch.unwrap_or(Arch::X86_64);
     diagnosis.note("QEMU", None, qemu(chosen, settings.qemu.clone()));
+    let accel = settings.accel.as_deref().unwrap_or(default_accel(chosen));
+    diagnosis.note("accelerator", None, Ok(accel.into()));
     let for_uefi = (settings.boot != Some(Boot::Uefi)).then_some("--boot uefi");
     let firmware = uefi::firmware(&settings).map(|args| args.join(" ".as_ref()));
     let firmware = firmware.map(|args| args.display().to_string());
@@ -128,18 +130,8 @@ fn qemu(arch: Arch, program: Option<PathBuf>) -> Result<String> {
     version(program.as_ref(), "--version", &help)
 }
 
-/// The first line that `program` prints for `flag`.
 fn version(program: &OsStr, flag: &str, help: &str) -> Result<String> {
-    let failed = |why| Error::cannot_run(format!("cannot run {}: {why}", program.display()), help);
-    let output = Command::new(program)
-        .arg(flag)
-        .stdin(Stdio::null())
-        .output();
-    let output = output.map_err(|error| failed(error.kind().to_string()))?;
-    if !output.status.success() {
-        return Err(failed(output.status.to_string()));
-    }
-    let text = [output.stdout, output.stderr].concat();
-    let text = String::from_utf8_lossy(&text);
-    Ok(text.lines().next().unwrap_or_default().to_owned())
+    shell::version_of(program, flag).map_err(|error| {
+        Error::cannot_run(format!("cannot run {}: {error}", program.display()), help)
+    })
 }

@@ -1,5 +1,7 @@
 //! The command line: one file for each subcommand. Nothing outside this module prints.
 
+mod coverage;
+mod disk;
 mod doctor;
 mod exec;
 pub mod libtest;
@@ -36,6 +38,8 @@ const EXIT_CODES: &str = "Exit codes: 0 passed; 1 a test failed, leaked, crashed
 enum Command {
     Run(Box<run::Args>),
     List(list::Args),
+    Coverage(coverage::Args),
+    Disk(disk::Args),
     /// Says what this machine lacks, and how to get it
     Doctor(doctor::Args),
     /// Checks that test code calls no live boot code, and has no plain `#[test]`
@@ -49,6 +53,8 @@ impl Command {
         match self {
             Self::Run(args) => run::run(*args),
             Self::List(args) => list::run(args),
+            Self::Coverage(args) => coverage::run(args),
+            Self::Disk(args) => disk::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Parse(args) => parse::run(args),

@@ -9,12 +9,13 @@ mod tests;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use kharness_protocol::boot_conf::{self, BootConf};
 
 use crate::error::{Error, Result};
 use crate::settings::Boot;
-pub use copy::{copy_sparse, private_copy};
+pub use copy::private_copy;
 use layout::Layout;
 pub use make::build;
 use partition::Partition;
@@ -22,6 +23,17 @@ use partition::Partition;
 /// Past these, a volume is taken to be damaged: a folder or a file that contains itself never ends.
 const MOST_ENTRIES: usize = 100_000;
 const LARGEST_BOOT_CONF: u64 = 1 << 20;
+
+/// Reads a `boot.conf`. A wrong value is refused even if a run would replace it, because a boot
+/// without the agent would meet it.
+pub fn read_boot_conf(path: &Path) -> Result<Vec<u8>> {
+    let named = |cause: &dyn std::fmt::Display, help| {
+        Error::usage(format!("{}: {cause}", path.display()), help)
+    };
+    let text = std::fs::read(path).map_err(|e| named(&e, "correct the path of boot.conf"))?;
+    BootConf::parse(&text).map_err(|bad| named(&bad, "correct that line"))?;
+    Ok(text)
+}
 
 /// The text of a `boot.conf` with `settings` set, once it is known to be valid.
 pub fn patched_boot_conf(original: &[u8], settings: &[(&str, &str)]) -> Result<Vec<u8>> {

@@ -82,6 +82,9 @@ pub trait Machine: Send {
         false
     }
 
+    /// Called when a kernel says that it runs `slide` bytes above its link address.
+    fn kernel_loaded(&mut self, _slide: u64) {}
+
     /// Called while a fresh kernel waits for orders: the state that [`Self::reset`] may return to.
     fn checkpoint(&mut self) -> Result<()> {
         Ok(())

@@ -323,6 +323,7 @@ impl<'a> Driver<'a> {
             ));
         }
         (self.listens, self.slide) = (hello.listens, hello.slide);
+        self.machine.kernel_loaded(hello.slide);
         if self.options.gdb && hello.slide != 0 {
             let function = self.test(flight.jobs[0]).function;
             self.machine.break_at(function.wrapping_add(hello.slide))?;

@@ -73,6 +73,8 @@ impl fmt::Display for Breach {
 pub struct Source {
     /// Its path, starting as the user gave it.
     pub path: PathBuf,
+    /// Whether its name or folder says that it holds test code alone.
+    pub is_test_file: bool,
     /// Its tests and calls.
     pub scan: Scan,
     opt_outs: opt_out::OptOuts,
@@ -126,8 +128,10 @@ impl Source {
             let cause = format!("{}:{line}: this is not Rust: {error}", path.display());
             Error::usage(cause, "make the file compile first")
         })?;
+        let is_test_file = is_test_file(&path);
         let source = Self {
-            scan: Scan::of(&file, is_test_file(&path)),
+            is_test_file,
+            scan: Scan::of(&file, is_test_file),
             opt_outs: opt_out::OptOuts::find(text),
             path,
         };

@@ -28,8 +28,8 @@ pub(super) struct Call {
 pub struct Scan {
     /// The number of functions with `#[kharness::test]`.
     pub tests: usize,
-    /// The number of `check!`, `require!` and `assert!` calls, and their kin, in test code.
-    pub checks: usize,
+    /// The lines of the `check!`, `require!` and `assert!` calls, and their kin, in test code.
+    pub checks: Vec<usize>,
     pub(super) imports: Imports,
     pub(super) plain_tests: Vec<usize>,
     calls: Vec<Call>,
@@ -79,6 +79,15 @@ impl Scan {
         let is_helper = move |name: &String| by_tests.contains(name) && !by_kernel.contains(name);
         let calls = self.calls.iter();
         calls.filter(move |call| call.in_test_code || call.caller.as_ref().is_some_and(&is_helper))
+    }
+
+    /// The lines at which test code calls `fault::sweep`.
+    pub fn sweeps(&self) -> impl Iterator<Item = usize> {
+        let calls = self.calls_in_test_code().filter(|call| !call.is_method);
+        let is_sweep = |name: &Name| name.ends_with(&["fault".into(), "sweep".into()]);
+        calls
+            .filter(move |call| self.imports.expand(&call.path).iter().any(is_sweep))
+            .map(|call| call.line)
     }
 
     /// The functions that `call` may mean, by this file's imports and all files' `renames`.
@@ -294,7 +303,9 @@ impl<'ast> Visit<'ast> for Walk {
         let name = name_of(&call.path).pop().unwrap_or_default();
         let family = name.split('_').next().unwrap_or_default();
         let is_check = matches!(family, "check" | "require" | "assert" | "pending");
-        self.scan.checks += usize::from(is_check && self.in_test_code);
+        if is_check && self.in_test_code {
+            self.scan.checks.push(call.path.span().start().line);
+        }
 
         let arguments = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated);
         if let Ok(arguments) = arguments {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::host::same_file;
 
-pub(super) enum Destination {
+pub enum Destination {
     /// A regular file, which appears by a rename, with the permissions of the one before it.
     File {
         path: PathBuf,

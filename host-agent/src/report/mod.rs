@@ -3,7 +3,7 @@
 //! A report holds no outcome in memory: each entry is written to a spool as it arrives, and the
 //! head, which needs the totals, is put in front at the end.
 
-mod destination;
+pub(crate) mod destination;
 pub mod github;
 pub mod json;
 mod junit;

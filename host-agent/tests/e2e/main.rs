@@ -2,8 +2,10 @@
 
 mod support;
 
+mod boot;
 mod consoles;
 mod example;
 mod gallery;
 mod reports;
 mod selection;
+mod tools;

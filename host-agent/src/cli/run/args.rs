@@ -31,6 +31,9 @@ pub struct Args {
     pub how: How,
     #[command(flatten)]
     pub report: ReportArgs,
+    /// Write the lines that ran to this lcov file
+    #[arg(long, value_name = "FILE", env = "KHARNESS_COVERAGE")]
+    pub coverage: Option<PathBuf>,
     /// Further arguments for QEMU
     #[arg(last = true, value_name = "QEMU_ARG", help_heading = "Arguments")]
     pub qemu_args: Vec<String>,

@@ -1,6 +1,7 @@
 //! `kharness run`: boots an image, runs its tests and gives the verdict.
 
 mod args;
+mod lcov;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use crate::outcome::Update;
 use crate::settings::{Boot, Settings};
 use crate::{bazel, foreign, select, shell};
 pub use args::{Args, Which};
+use lcov::LcovFile;
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(10);
 const DIRECT_BOOT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -27,9 +29,12 @@ const FIRMWARE_BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 /// With fewer tests than this for each, a further machine costs more to start than it saves.
 const TESTS_PER_MACHINE: usize = 400;
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(mut args: Args) -> Result<u8> {
     if args.place.print_qemu {
         return print_qemu(&args);
+    }
+    if args.coverage.is_some() {
+        args.how.timeout_scale *= lcov::SLOWDOWN;
     }
     let mut reports = Reports::open(&args.report, &args.inputs())?;
     if args.which.shard.is_none() && !bazel::is_running_us() {
@@ -44,7 +49,7 @@ pub fn run(args: Args) -> Result<u8> {
 /// Opens what `args` name, and hands it to `work`.
 fn with_image<T>(
     args: &Args,
-    work: impl FnOnce(&Image, Option<&Kernel>, &Settings, &Launch) -> Result<T>,
+    work: impl FnOnce(&Image, Option<&Kernel>, &Settings, Launch) -> Result<T>,
 ) -> Result<T> {
     let image = Image::open(&args.image)?;
     let settings = args.settings()?;
@@ -63,32 +68,48 @@ fn with_image<T>(
     let mut keys = vec![(boot_conf::SUITE, suite)];
     keys.extend(args.report.quiet.then(|| (boot_conf::QUIET, "1".into())));
     let launch = Launch::new(&image, kernel.as_ref(), &settings, keys)?;
-    work(&image, kernel.as_ref(), &settings, &launch)
+    work(&image, kernel.as_ref(), &settings, launch)
 }
 
 fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
+    let lcov = LcovFile::open(args)?;
     with_image(args, |image, kernel, settings, launch| {
-        let timeout = settings.timeout.unwrap_or(TEST_TIMEOUT);
-        let boot_timeout = settings.boot_timeout.unwrap_or(match launch.boot {
-            Boot::Direct => DIRECT_BOOT_TIMEOUT,
-            Boot::Uefi | Boot::Bios => FIRMWARE_BOOT_TIMEOUT,
-        });
-        if let Some(kernel) = kernel {
-            return run_native(args, kernel, launch, [timeout, boot_timeout], reports);
+        let mut run = |launch: &Launch| run_launch(args, image, kernel, settings, launch, reports);
+        match lcov {
+            Some(lcov) => lcov.record(kernel, settings.accel.as_deref(), launch, run),
+            None => run(&launch),
         }
-        if let Some(flag) = args.flag_that_needs_the_harness() {
-            return Err(image.not_ours(&format!("{flag} cannot work")));
-        }
-        reports.report_only(bazel::Selection::from_environment()?);
-        let options = foreign::Options {
-            timeout: native::scaled(timeout, args.how.timeout_scale),
-            boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
-            success_signature: settings.success_signature.clone(),
-            ..args.place.console.options()
-        };
-        foreign::run(&mut Qemu::new(launch)?, &options, &mut |u| {
-            reports.update(u)
-        })
+    })
+}
+
+fn run_launch(
+    args: &Args,
+    image: &Image,
+    kernel: Option<&Kernel>,
+    settings: &Settings,
+    launch: &Launch,
+    reports: &mut Reports,
+) -> Result<()> {
+    let timeout = settings.timeout.unwrap_or(TEST_TIMEOUT);
+    let boot_timeout = settings.boot_timeout.unwrap_or(match launch.boot {
+        Boot::Direct => DIRECT_BOOT_TIMEOUT,
+        Boot::Uefi | Boot::Bios => FIRMWARE_BOOT_TIMEOUT,
+    });
+    if let Some(kernel) = kernel {
+        return run_native(args, kernel, launch, [timeout, boot_timeout], reports);
+    }
+    if let Some(flag) = args.flag_that_needs_the_harness() {
+        return Err(image.not_ours(&format!("{flag} cannot work")));
+    }
+    reports.report_only(bazel::Selection::from_environment()?);
+    let options = foreign::Options {
+        timeout: native::scaled(timeout, args.how.timeout_scale),
+        boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
+        success_signature: settings.success_signature.clone(),
+        ..args.place.console.options()
+    };
+    foreign::run(&mut Qemu::new(launch)?, &options, &mut |u| {
+        reports.update(u)
     })
 }
 

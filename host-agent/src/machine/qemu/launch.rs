@@ -1,8 +1,10 @@
 //! What QEMU to start for an image, and with which arguments.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use crate::error::{Error, Result};
 use crate::image::{Format, Image, Kernel};
@@ -30,6 +32,7 @@ pub struct Launch<'a> {
     pub(super) keys: Vec<(&'static str, String)>,
     /// The `boot.conf` that goes with a kernel that is not on a disk, patched.
     pub(super) boot_conf: Option<Vec<u8>>,
+    pub(super) slides: Mutex<BTreeSet<u64>>,
     machine: Vec<OsString>,
     extra: Vec<String>,
 }
@@ -90,6 +93,7 @@ impl<'a> Launch<'a> {
                 .unwrap_or_default(),
             keys,
             boot_conf: None,
+            slides: Mutex::default(),
             machine: Vec::new(),
             extra: settings.qemu_args.clone(),
         };
@@ -110,6 +114,24 @@ impl<'a> Launch<'a> {
         self.boot == Boot::Direct && options.all(|option| shareable.contains(&option.as_str()))
     }
 
+    /// Replaces the accelerator, and adds `arguments` that any number of machines can share.
+    pub fn emulate_with(&mut self, accel: String, arguments: Vec<String>) {
+        if let Some(flag) = self.machine.iter().position(|word| word == "-accel") {
+            self.machine[flag + 1] = accel.clone().into();
+        }
+        self.machine
+            .extend(arguments.into_iter().map(OsString::from));
+        self.accel = accel;
+    }
+
+    /// How far above its link address each kernel that has booted was loaded.
+    pub fn slides(&self) -> BTreeSet<u64> {
+        self.slides
+            .lock()
+            .map(|slides| slides.clone())
+            .unwrap_or_default()
+    }
+
     pub(super) fn key_pairs(&self) -> Vec<(&str, &str)> {
         self.keys
             .iter()
@@ -118,18 +140,8 @@ impl<'a> Launch<'a> {
     }
 
     fn read_boot_conf(&self, path: Option<&Path>) -> Result<Vec<u8>> {
-        let Some(path) = path else {
-            return disk::patched_boot_conf(b"", &self.key_pairs());
-        };
-        let named = |cause: &dyn std::fmt::Display, help: &dyn std::fmt::Display| {
-            Error::usage(format!("{}: {cause}", path.display()), help)
-        };
-        let original =
-            std::fs::read(path).map_err(|e| named(&e, &"correct the path of boot.conf"))?;
-        // A wrong value is reported even if we would replace it: a bare boot would meet it.
-        kharness_protocol::boot_conf::BootConf::parse(&original)
-            .map_err(|bad| named(&bad, &"correct that line"))?;
-        disk::patched_boot_conf(&original, &self.key_pairs())
+        let original = path.map(disk::read_boot_conf).transpose()?;
+        disk::patched_boot_conf(&original.unwrap_or_default(), &self.key_pairs())
     }
 
     fn machine_arguments(&self, settings: &Settings, is_own_pvh: bool) -> Result<Vec<OsString>> {

@@ -175,6 +175,12 @@ impl Machine for Qemu<'_> {
         Ok(())
     }
 
+    fn kernel_loaded(&mut self, slide: u64) {
+        if let Ok(mut slides) = self.launch.slides.lock() {
+            slides.insert(slide);
+        }
+    }
+
     fn checkpoint(&mut self) -> Result<()> {
         let worthwhile = self.launch.boot != Boot::Direct && self.debugger.is_none();
         if let Some(running) = self
