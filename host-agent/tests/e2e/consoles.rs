@@ -112,7 +112,7 @@ fn a_timeout_ends_the_whole_process_group_and_keeps_the_log() {
     let flags = ["--timeout", "1", "--boot-timeout", "60"];
     let run = exec(
         &flags,
-        &format!("sleep 600 & printf 'Running TESTSUITE s\nSTART - test_a\n%s' $!; wait"),
+        "sleep 600 & printf 'Running TESTSUITE s\nSTART - test_a\n%s' $!; wait",
     );
     let test = run.exits(1).test("s.test_a");
     await_death(test.is("timed-out").log().trim());
