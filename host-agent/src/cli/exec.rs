@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", env = "KHARNESS_TIMEOUT", value_parser = seconds)]
     timeout: Option<Duration>,
     /// The time until the first test [default: the timeout]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = seconds)]
     boot_timeout: Option<Duration>,
     /// How long the program may run on after its verdict [default: 2]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -54,6 +54,7 @@ pub fn run(args: Args) -> Result<u8> {
     let mut inputs: Vec<_> = args.command.iter().map(Path::new).collect();
     inputs.push(Path::new("/dev/stdin"));
     let mut reports = Reports::open(&args.report, &inputs)?;
+    reports.forget_red_tests();
     reports.set_style(Style::Relay);
     let stop = execute(args, &mut reports);
     match stop {

@@ -67,6 +67,7 @@ pub fn run(args: Args) -> Result<u8> {
         None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
     };
     let mut reports = Reports::open(&args.report, &[shown])?;
+    reports.forget_red_tests();
     let options = args.console.options();
     match log.and_then(|log| decode(log, &options, &mut |update| reports.update(update))) {
         Ok(()) => reports.finish(),

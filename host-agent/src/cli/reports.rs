@@ -53,7 +53,7 @@ pub struct Reports {
     terminal: Terminal,
     files: Vec<Report>,
     /// Each name is followed by a NUL, since a string for each would take thrice the memory.
-    red_tests: String,
+    red_tests: Option<String>,
     unnamed_log: String,
     /// Where Bazel keeps the whole console.
     console: Option<BufWriter<File>>,
@@ -120,7 +120,7 @@ impl Reports {
             verdict: Verdict::default(),
             terminal: Terminal::new(args, main),
             files,
-            red_tests: String::new(),
+            red_tests: Some(String::new()),
             unnamed_log: String::new(),
             console,
             time_allowed,
@@ -149,6 +149,11 @@ impl Reports {
     /// A failure is reported whether it was selected or not.
     pub fn report_only(&mut self, selection: bazel::Selection) {
         self.only = selection.narrows().then_some(selection);
+    }
+
+    /// Keeps no names for [`Self::red_tests`], so that memory stays flat over a log of any size.
+    pub fn forget_red_tests(&mut self) {
+        self.red_tests = None;
     }
 
     /// Chooses how the run is shown. Call it before the first update.
@@ -207,8 +212,12 @@ impl Reports {
     fn publish(&mut self, entry: &Entry) {
         self.tests_started = true;
         let outcome = &entry.outcome;
-        if outcome.status.is_red() && entry.unnamed.is_none() && !is_run_entry(outcome) {
-            self.red_tests.extend([&outcome.name, "\0"]);
+        if let Some(names) = &mut self.red_tests
+            && outcome.status.is_red()
+            && entry.unnamed.is_none()
+            && !is_run_entry(outcome)
+        {
+            names.extend([&outcome.name, "\0"]);
         }
         self.terminal.entry(entry);
         self.files.iter_mut().for_each(|file| file.add(entry));
@@ -216,7 +225,9 @@ impl Reports {
 
     /// The names of the tests that are red so far.
     pub fn red_tests(&self) -> impl Iterator<Item = &str> {
-        self.red_tests.split_terminator('\0')
+        self.red_tests
+            .iter()
+            .flat_map(|names| names.split_terminator('\0'))
     }
 
     /// Repeats the failures, writes the files, prints the summary line and gives the exit code.

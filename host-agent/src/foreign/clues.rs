@@ -17,7 +17,7 @@ pub(super) fn is_fatal(line: &str) -> bool {
         "panic: ",
         "Unable to handle kernel",
     ];
-    const IN_ANY_CASE: [&str; 8] = [
+    const IN_ANY_CASE: [&str; 9] = [
         "kernel panic",
         "fatal error",
         "panicked at",
@@ -26,16 +26,22 @@ pub(super) fn is_fatal(line: &str) -> bool {
         "general protection fault",
         "segmentation fault",
         "unhandled exception",
+        "unhandled page fault",
     ];
-    let shouted = |word: &&str| {
-        after(line, word).is_some_and(|rest| word.ends_with(' ') || !rest.starts_with('_'))
-    };
-    SHOUTED.iter().any(shouted) || {
+    SHOUTED.iter().any(|word| announces(line, word)) || {
         let line = line.to_ascii_lowercase();
-        IN_ANY_CASE
-            .iter()
-            .any(|phrase| line.contains(phrase) && !line.contains("handler"))
+        IN_ANY_CASE.iter().any(|phrase| announces(&line, phrase))
     }
+}
+
+/// Whether `phrase` stands in `line` by itself: not as in "non-fatal errors" or "PANIC handler".
+fn announces(line: &str, phrase: &str) -> bool {
+    after(line, phrase).is_some_and(|rest| {
+        let before = &line[..line.len() - rest.len() - phrase.len()];
+        let goes_on = rest.starts_with(|next: char| next.is_alphabetic() || next == '_');
+        let harmless = before.ends_with("non-") || rest.starts_with(" handler");
+        phrase.ends_with(' ') || !goes_on && !harmless
+    })
 }
 
 /// Whether `line` is how a Linux that was built only for its tests ends: it has nothing to run.

@@ -85,7 +85,9 @@ pub(super) fn unstamped(mut line: &str) -> &str {
 /// `line` without a log prefix of `words` words, if it is to have one.
 pub(super) fn without_prefix(mut line: &str, words: usize) -> Option<&str> {
     for _ in 0..words {
-        (_, line) = line.trim_ascii_start().split_once(' ')?;
+        let (word, rest) = line.trim_ascii_start().split_once(' ')?;
+        // Behind a shorter prefix than usual, `not ok` must not become `ok`.
+        line = Some(rest).filter(|_| !word.ends_with("not"))?;
     }
     (words > 0).then(|| unstamped(line))
 }

@@ -183,6 +183,30 @@ fn a_fatal_error_after_the_results_fails() {
 }
 
 #[test]
+fn only_words_of_death_are_fatal() {
+    for line in [
+        "Kernel panic - not syncing: killing interrupt handler!",
+        "[PANIC] no stack",
+        "BUG: sleeping",
+    ] {
+        assert!(clues::is_fatal(line), "{line}");
+    }
+    for line in [
+        "a non-fatal error",
+        "no fatal errors",
+        "CONFIG_PANIC_ON_OOPS=y",
+        "PANIC handler set",
+    ] {
+        assert!(!clues::is_fatal(line), "{line}");
+    }
+}
+
+#[test]
+fn a_prefix_of_another_length_turns_no_failure_into_a_pass() {
+    assert!(is_red("a b: KTAP version 1\na b: 1..1\nb: not ok 1 x\n"));
+}
+
+#[test]
 fn a_later_run_cannot_hide_an_earlier_one_or_hide_behind_it() {
     let failing = [
         "KTAP version 1\n1..1\nnot ok 1 a\n",

@@ -9,6 +9,9 @@ use crate::machine::Stop;
 use crate::outcome::{Bucket, Finding, Outcome, Status, Summary, Update};
 use crate::report::verdict::is_run_entry;
 
+/// How much of a suite's name is kept, since it is repeated in each of its tests.
+pub(super) const LONGEST_SUITE: usize = 256;
+
 /// Why there is no more console.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::clues::{ZEPHYR_FATAL, fatal_line};
 use super::lines::after;
-use super::transcript::{Dialect, Ending, Standing, Transcript};
+use super::transcript::{Dialect, Ending, LONGEST_SUITE, Standing, Transcript};
 use crate::outcome::{Finding, Outcome, Status};
 
 pub(super) const SUCCESS: &str = "PROJECT EXECUTION SUCCESSFUL";
@@ -248,6 +248,7 @@ impl Dialect for Ztest {
                 self.running.take_if(|_| !self.certain);
                 self.abandon_running(Ending::MovedOn, out);
                 self.reopen(out);
+                let suite = &suite[..suite.floor_char_boundary(LONGEST_SUITE)];
                 (self.suite, self.certain) = (Some(suite.to_owned()), true);
                 out.record.log.take();
             }

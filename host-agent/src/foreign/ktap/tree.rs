@@ -1,6 +1,6 @@
 //! The levels of KTAP that are open, each checked against its plan when it closes.
 
-use crate::foreign::transcript::{Ending, Transcript};
+use crate::foreign::transcript::{Ending, LONGEST_SUITE, Transcript};
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
 
 /// The category of a test that has no parent.
@@ -10,8 +10,6 @@ const DEEPEST: usize = 32;
 const MOST_HELD: usize = 16 << 20;
 /// How many tests without a result get an entry each. The rest are only counted.
 const MOST_MISSING: u32 = 10_000;
-/// A parent's name is repeated in each of its tests.
-const LONGEST_NAME: usize = 256;
 
 /// The tests under one parent.
 #[derive(Default)]
@@ -185,7 +183,7 @@ impl Tree {
                 self.held_bytes += size_of_held(&outcome);
                 return level.held.push(outcome);
             };
-            let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
+            let name = &name[..name.floor_char_boundary(LONGEST_SUITE)];
             outcome.name = [name, ".", &outcome.name].concat();
             name.clone_into(&mut outcome.category);
         }
