@@ -2,10 +2,17 @@
 
 mod support;
 
+mod bad_input;
 mod boot;
+mod checks;
 mod consoles;
+mod crashes;
+mod error_paths;
 mod example;
+mod false_greens;
+mod flaky;
 mod gallery;
 mod reports;
 mod selection;
+mod signals;
 mod tools;

@@ -219,3 +219,13 @@ impl<'a> Reported<'a> {
         self
     }
 }
+
+/// The image whose tests go wrong on purpose.
+pub fn trials() -> PathBuf {
+    image("trials", "trials")
+}
+
+/// Runs one category of [`trials`].
+pub fn trial(category: &str, arguments: &[&str]) -> Run {
+    run(&trials(), &[&["--category", category], arguments].concat())
+}

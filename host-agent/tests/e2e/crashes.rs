@@ -1,0 +1,156 @@
+//! Every crash and hang is pinned on its test, and the run goes on.
+
+use crate::support::{Run, image, run, trial, trials};
+
+const CRASHES: &str = "kernel-example/trials/src/crashes.rs";
+const HANGS: &str = "kernel-example/trials/src/hangs.rs";
+
+fn check_crashes(run: &Run) {
+    run.exits(1);
+    let panic = run.test("panics");
+    panic
+        .is("panicked")
+        .says("gave up with code 7")
+        .says("in trials::crashes::give_up at");
+    panic
+        .points_at(CRASHES, "at: the panic")
+        .points_at(CRASHES, "at: the call that panics");
+    assert_eq!(panic.log(), "last words\n");
+    run.test("page_fault")
+        .points_at(CRASHES, "at: the page fault");
+    run.test("protection_fault")
+        .points_at(CRASHES, "at: the protection fault");
+    run.test("triple_fault")
+        .points_at(CRASHES, "at: the first exception");
+    run.test("panics_inside_the_panic_handler")
+        .points_at(CRASHES, "at: the outer panic");
+
+    for (test, status, text) in [
+        ("gets_a_fresh_kernel", "passed", ""),
+        ("page_fault", "crashed", "page fault at address 0x8"),
+        ("protection_fault", "crashed", "general protection fault"),
+        ("stack_overflow", "crashed", "stack overflow"),
+        ("double_fault", "crashed", "double fault"),
+        (
+            "triple_fault",
+            "crashed",
+            "page fault (vector 14) at address 0x18",
+        ),
+        (
+            "exits_with_the_success_code",
+            "crashed",
+            "exited with code 33 during the test",
+        ),
+        (
+            "panics_while_cleaning_up",
+            "panicked",
+            "during the test's cleanup",
+        ),
+        (
+            "panics_inside_the_panic_handler",
+            "panicked",
+            "cannot be printed",
+        ),
+        ("panics_while_logging", "panicked", "cannot be printed"),
+        (
+            "panics_with_the_heap_locked",
+            "panicked",
+            "holding the heap",
+        ),
+        ("panics_in_an_interrupt", "panicked", "in a handler"),
+        ("panics_on_another_cpu", "panicked", "on CPU 1"),
+        ("panics_on_both_cpus", "panicked", "code 2"),
+        ("panics_as_expected", "passed", ""),
+        (
+            "panics_with_another_message",
+            "panicked",
+            "should have contained \"code 7\"",
+        ),
+        ("should_have_panicked", "failed", "did not"),
+        ("fails_before_it_panics", "panicked", "check failed"),
+        ("faults_in_place_of_a_panic", "crashed", "page fault"),
+        ("panics_only_on_another_thread", "panicked", "code 1"),
+        ("panics_before_its_fault_fires", "panicked", "never fired"),
+        ("comes_last", "passed", ""),
+    ] {
+        run.test(test).is(status).says(text);
+    }
+    assert!(run.tests().all(|test| test.name() != "(run)"), "{run}");
+}
+
+#[test]
+fn each_crash_fails_its_own_test() {
+    check_crashes(&trial("crashes", &[]));
+}
+
+/// The firmware's own words appear once, so every later kernel came from the snapshot.
+#[test]
+fn under_uefi_too_and_the_firmware_boots_once() {
+    let run = trial("crashes,chipset", &["--boot", "uefi", "--nocapture"]);
+    check_crashes(&run);
+    run.test("powers_off").is("crashed").says("powered off");
+    run.test("resets").is("crashed").says("the machine reset");
+    run.test("comes_after_them").is("passed");
+    assert_eq!(run.stdout.matches("BdsDxe: starting").count(), 1, "{run}");
+}
+
+#[test]
+fn a_hang_shows_where_each_cpu_was() {
+    let run = trial("hangs", &["--timeout", "1.2", "--jobs", "2"]);
+    run.exits(1);
+    let looping = run.test("loops_with_interrupts_off");
+    looping
+        .is("timed-out")
+        .says("CPU 0 (interrupts off)")
+        .says("CPU 1");
+    looping.points_at(HANGS, "at: the loop");
+    run.test("halts")
+        .is("timed-out")
+        .says("CPU 0 (halted")
+        .points_at(HANGS, "at: the halt");
+    let deadlock = run.test("deadlocks");
+    deadlock
+        .is("timed-out")
+        .points_at(HANGS, "at: the deadlock");
+    let findings = deadlock.findings();
+    assert_eq!(
+        findings.matches("in trials::hangs::deadlocks").count(),
+        2,
+        "{findings}"
+    );
+    assert!(
+        run.test("chatters")
+            .is("timed-out")
+            .log()
+            .starts_with("still here\n")
+    );
+    run.test("takes_its_own_time").is("passed");
+}
+
+#[test]
+fn the_scale_shortens_a_tests_own_timeout_too() {
+    let flags = [
+        "waits_for_ever",
+        "--timeout-scale",
+        "0.001",
+        "--boot-timeout",
+        "60000",
+    ];
+    run(&trials(), &flags)
+        .exits(1)
+        .test("waits_for_ever")
+        .is("timed-out")
+        .says("600ms");
+}
+
+#[test]
+fn among_100_000_tests_each_failure_is_pinned_exactly() {
+    let run = run(&image("trials", "many"), &["--quiet"]);
+    run.exits(1)
+        .says("=== 99996 tests passed, 4 failed, 0 skipped");
+    run.test("t1000").is("failed").says("the failure");
+    run.test("t2000").is("panicked").says("the panic");
+    run.test("t3000").is("crashed").says("exited with code 33");
+    assert_eq!(run.test("t4000").is("passed").log(), "raw output\n");
+    run.test("t5000").is("crashed");
+}

@@ -1,0 +1,19 @@
+//! Tests that go wrong on purpose, one category to a file. The agent's end-to-end tests know what
+//! each must be reported as, and find source lines by the comments that begin with `at:`.
+
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+use kernel_example as _;
+
+mod checks;
+mod crashes;
+mod faults;
+mod flaky;
+mod floods;
+mod hangs;
+mod leaks;
+mod liars;
+mod toolkit;
