@@ -71,6 +71,20 @@ impl Iterator for Walk {
     }
 }
 
+/// Gives `record` a walk that begins at the line that this is inlined into.
+#[inline(always)]
+pub fn at_this_line(record: impl FnOnce(Walk)) {
+    // Neither call may become a jump, which would take its frame off the stack.
+    #[inline(never)]
+    fn from_own_frame(record: impl FnOnce(Walk)) {
+        record(Walk::here());
+        core::hint::black_box(());
+    }
+
+    from_own_frame(record);
+    core::hint::black_box(());
+}
+
 /// A stored backtrace. Unused places are 0.
 #[derive(Clone, Copy)]
 pub struct Trace([usize; DEPTH]);

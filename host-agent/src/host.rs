@@ -212,3 +212,11 @@ pub fn send_with_fd(socket: impl AsFd, bytes: &[u8], fd: BorrowedFd) -> io::Resu
     )?;
     Ok(())
 }
+
+/// Whether `pipe` is a pipe whose reading end has been closed.
+pub fn has_no_reader(pipe: impl AsFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut watched = [PollFd::new(&pipe, PollFlags::empty())];
+    poll(&mut watched, Some(&Default::default())).is_ok()
+        && watched[0].revents().contains(PollFlags::ERR)
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use addr2line::gimli::{self, EndianSlice, LittleEndian};
+use addr2line::gimli::{self, EndianSlice, LittleEndian, UnwindSection};
 use object::{Object, ObjectSection, SymbolMap, SymbolMapName};
 
 use crate::image::elf::Elf;
@@ -23,7 +23,7 @@ pub struct Symbols<'a> {
 }
 
 /// One function call, which may have been inlined.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// The function's name, or its address if it has none.
     pub function: String,
@@ -64,10 +64,15 @@ impl Frame {
 
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Some(place) => write!(f, "{} at {place}", self.function),
-            None => f.write_str(&self.function),
-        }
+        let Some(Place { file, line }) = &self.place else {
+            return f.write_str(&self.function);
+        };
+        // A downloaded crate's path is long, and says nothing before the crate's name.
+        let in_registry = file
+            .split_once("/registry/src/")
+            .and_then(|(_, rest)| rest.split_once('/'));
+        let file = in_registry.map_or(file.as_str(), |(_, rest)| rest);
+        write!(f, "{} at {file}:{line}", self.function)
     }
 }
 
@@ -165,4 +170,35 @@ impl<'a> Symbols<'a> {
         let path = Path::new(unit.comp_dir?.to_string().ok()?).join(file);
         path.exists().then_some(path)
     }
+}
+
+/// Whether the stack at `address` is still as its function found it, by the unwind tables.
+pub fn has_no_frame_yet(elf: &Elf, address: u64) -> bool {
+    fn ask<'a>(table: impl UnwindSection<Reader<'a>>, start: u64, address: u64) -> Option<bool> {
+        let bases = gimli::BaseAddresses::default().set_eh_frame(start);
+        let function = table
+            .fde_for_address(&bases, address, UnwindSection::cie_from_offset)
+            .ok()?;
+        let mut context = gimli::UnwindContext::new();
+        let mut frame_at = |address| {
+            let row = function.unwind_info_for_address(&table, &bases, &mut context, address);
+            row.ok().map(|row| row.cfa().clone())
+        };
+        Some(frame_at(address)? == frame_at(function.initial_address())?)
+    }
+
+    let word = if elf.file.is_64() { 8 } else { 4 };
+    let in_debug_frame = || {
+        let section = elf.file.section_by_name(".debug_frame")?;
+        let mut table = gimli::DebugFrame::new(section.data().ok()?, LittleEndian);
+        table.set_address_size(word);
+        ask(table, 0, address)
+    };
+    let in_eh_frame = || {
+        let section = elf.file.section_by_name(".eh_frame")?;
+        let mut table = gimli::EhFrame::new(section.data().ok()?, LittleEndian);
+        table.set_address_size(word);
+        ask(table, section.address(), address)
+    };
+    in_debug_frame().or_else(in_eh_frame).unwrap_or(false)
 }

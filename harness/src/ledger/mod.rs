@@ -31,7 +31,7 @@ pub(crate) use permanent::is_permanent;
 pub use permanent::permanent;
 pub use tracked::Tracked;
 
-use crate::backtrace::Walk;
+use crate::backtrace::at_this_line;
 use crate::report::Bucket;
 
 static HEAP: Ledger = Ledger {
@@ -75,7 +75,7 @@ impl Ledger {
     #[inline(always)]
     pub fn acquire(&'static self, id: u64, size: usize) {
         if book::is_open() {
-            book::acquire(self, id, size.max(1), Walk::here());
+            at_this_line(|walk| book::acquire(self, id, size.max(1), walk));
         }
     }
 
@@ -85,7 +85,7 @@ impl Ledger {
     #[inline(always)]
     pub fn release(&'static self, id: u64) {
         if book::is_open() {
-            book::release(self, id, Walk::here());
+            at_this_line(|walk| book::release(self, id, walk));
         }
     }
 
@@ -103,7 +103,7 @@ impl Quota {
     #[inline(always)]
     pub fn charge(&'static self, account: u64, amount: usize) {
         if book::is_open() {
-            book::charge(&self.0, account, amount, Walk::here());
+            at_this_line(|walk| book::charge(&self.0, account, amount, walk));
         }
     }
 

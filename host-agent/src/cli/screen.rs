@@ -119,6 +119,10 @@ impl State {
     }
 
     fn tick(&mut self) {
+        // A run that prints nothing would not otherwise learn that its reader has gone.
+        if host::has_no_reader(io::stdout()) {
+            host::interrupt();
+        }
         self.send_pending();
         if self.progress_on.is_some() && self.progress.planned > 0 {
             self.draw(self.progress.line(host::terminal_columns().unwrap_or(80)));

@@ -47,6 +47,9 @@ impl std::fmt::Display for Stop {
 pub struct CpuState {
     /// The program counter, then the return addresses above it.
     pub stack: Vec<u64>,
+    /// The call that `stack` lacks if the innermost function has made no frame yet. An emulator
+    /// often stops just there.
+    pub caller_at_entry: Option<u64>,
     /// Words on its state, such as "halted" or "interrupts off".
     pub remarks: Vec<&'static str>,
 }

@@ -15,6 +15,7 @@ use super::note::Note;
 use super::transcript::{Ending, Evidence, State, Transcript};
 use super::{Message, Options, post_mortem};
 use crate::error::{Error, Result};
+use crate::host;
 use crate::image::{Kernel, Test};
 use crate::machine::{Machine, Reading, Stop};
 use crate::outcome::{Status, Update};
@@ -35,6 +36,8 @@ pub enum Death {
     Stopped(Stop),
     /// Nothing happened for this long.
     Silent(Duration),
+    /// The user has had enough.
+    Interrupted,
 }
 
 /// What became of a boot.
@@ -268,14 +271,15 @@ impl<'a> Driver<'a> {
             let limit = self.limit(flight);
             match reading {
                 _ if state == State::Rebooted => return Ok(Some(Death::Stopped(Stop::Reset))),
-                _ if flight.transcript.is_over() => break,
+                _ if flight.transcript.is_over() => return Ok(None),
                 Reading::Stopped(stop) => return Ok(Some(Death::Stopped(stop))),
                 _ if deadline_from.elapsed() >= limit => return Ok(Some(Death::Silent(limit))),
                 Reading::Bytes(_) if state == State::Running => std::thread::sleep(NAP),
                 _ => {}
             }
         }
-        Ok(None)
+        let in_a_test = flight.transcript.running().is_some();
+        Ok((host::interrupted() && in_a_test).then_some(Death::Interrupted))
     }
 
     /// How long the kernel may now go without progress.
@@ -398,6 +402,9 @@ impl<'a> Driver<'a> {
         if transcript.state == State::Ended && orderly && !crashed {
             return None;
         }
+        let (elf, slide) = (&self.kernel.elf, self.slide);
+        let mut describe =
+            |when| post_mortem::describe(death, when, &mut *self.machine, elf, slide);
         let Some(position) = transcript.running() else {
             let (stillborn, when) = match transcript.state {
                 _ if transcript.proven() == 0 => (Some(death), "before any test began"),
@@ -405,12 +412,9 @@ impl<'a> Driver<'a> {
                 _ => (None, "between tests, with no end record"),
             };
             boot.stillborn = stillborn;
-            let note = post_mortem::describe(death, when, &mut *self.machine, transcript.slide());
-            transcript.outside.notes.push(note);
+            transcript.outside.notes.push(describe(when));
             return None;
         };
-        let mut describe =
-            |when| post_mortem::describe(death, when, &mut *self.machine, transcript.slide());
         if transcript.ticks_in_doubt {
             boot.unexplained = Some(describe("in a test that passed when it ran again"));
             return None;
@@ -422,6 +426,7 @@ impl<'a> Driver<'a> {
             job: flight.jobs[position as usize],
             status: match death {
                 Death::Silent(_) => Status::TimedOut,
+                Death::Interrupted => Status::NotRun,
                 Death::Stopped(_) => Status::Crashed,
             },
             time,

@@ -4,18 +4,34 @@ use kharness_protocol::event::Part;
 
 use super::driver::Death;
 use super::note::Note;
+use crate::image::elf::Elf;
 use crate::machine::{FirstException, Machine, Stop};
+use crate::symbols;
 
 /// Says how the kernel died, `when` that was, and where each CPU stood.
-pub fn describe(death: Death, when: &str, machine: &mut dyn Machine, slide: u64) -> Note {
+pub fn describe(
+    death: Death,
+    when: &str,
+    machine: &mut dyn Machine,
+    elf: &Elf,
+    slide: u64,
+) -> Note {
     let mut note = Note::problem(&match death {
+        Death::Interrupted => format!("the run was interrupted {when}"),
         Death::Silent(limit) => format!("timed out: no progress for {limit:?} {when}"),
         Death::Stopped(stop @ Stop::Reset) => {
             format!("{stop} {when} (a triple fault, or a reset on request)")
         }
         Death::Stopped(stop) => format!("{stop} {when}"),
     });
-    for (number, cpu) in machine.cpus().iter().enumerate() {
+    for (number, mut cpu) in machine.cpus().into_iter().enumerate() {
+        if cpu
+            .stack
+            .first()
+            .is_some_and(|pc| symbols::has_no_frame_yet(elf, pc.wrapping_sub(slide)))
+        {
+            cpu.stack.splice(1..1, cpu.caller_at_entry);
+        }
         let remarks = match cpu.remarks.join(", ") {
             remarks if remarks.is_empty() => remarks,
             remarks => format!(" ({remarks})"),

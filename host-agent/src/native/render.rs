@@ -50,9 +50,12 @@ impl Renderer<'_> {
                 NotePiece::Text(mut text) => message += &text.take(),
                 NotePiece::Frames(addresses) => {
                     let frames = self.backtrace(&addresses, note.kind == NoteKind::Panic);
-                    frames
-                        .iter()
-                        .for_each(|frame| _ = write!(message, "\n  in {frame}"));
+                    for alike in frames.chunk_by(|a, b| a == b) {
+                        _ = write!(message, "\n  in {}", alike[0]);
+                        if alike.len() > 1 {
+                            _ = write!(message, " ({} times)", alike.len());
+                        }
+                    }
                     let own = frames
                         .into_iter()
                         .filter(|f| !f.is_dependency() && !f.is_plumbing());

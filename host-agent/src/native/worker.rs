@@ -132,6 +132,9 @@ impl Worker<'_> {
 
     /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.
     fn fails_after(&mut self, before: &[Job], victim: Job) -> Option<bool> {
+        if Self::should_stop(self.stopped) {
+            return None;
+        }
         let jobs = before.iter().chain([&victim]);
         let (alone, careful) = (false, true);
         let mut queue = jobs

@@ -14,39 +14,51 @@ const LARGEST_FRAME: u64 = 64 * 1024;
 struct Dialect {
     pc: &'static str,
     frame_pointer: &'static str,
+    link: Link,
     word: u64,
     /// From a frame pointer to the caller's, in words. The return address follows it.
     record: i64,
+}
+
+/// Where a call leaves its return address.
+enum Link {
+    OnStack(&'static str),
+    InRegister(&'static str),
 }
 
 const DIALECTS: [Dialect; 5] = [
     Dialect {
         pc: "RIP=",
         frame_pointer: "RBP=",
+        link: Link::OnStack("RSP="),
         word: 8,
         record: 0,
     },
     Dialect {
         pc: "EIP=",
         frame_pointer: "EBP=",
+        link: Link::OnStack("ESP="),
         word: 4,
         record: 0,
     },
     Dialect {
         pc: " PC=",
         frame_pointer: "X29=",
+        link: Link::InRegister("X30="),
         word: 8,
         record: 0,
     },
     Dialect {
         pc: "R15=",
         frame_pointer: "R07=",
+        link: Link::InRegister("R14="),
         word: 4,
         record: 0,
     },
     Dialect {
         pc: " pc ",
         frame_pointer: "x8/s0",
+        link: Link::InRegister("x1/ra"),
         word: 8,
         record: -2,
     },
@@ -82,16 +94,28 @@ fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
     };
     // A halted CPU is already past its instruction.
     state.stack.push(pc.wrapping_sub(halted.into()));
-    let mut frame = number_after(&registers, dialect.frame_pointer).unwrap_or(0);
-    while frame != 0 && state.stack.len() < MOST_FRAMES {
-        let record = frame.wrapping_add_signed(dialect.record * dialect.word as i64);
+    let mut read_pair = |address: u64| {
         let size = if dialect.word == 8 { 'g' } else { 'w' };
-        let dump = monitor.human(&format!("x /2{size}x {record:#x}"), cpu)?;
+        let dump = monitor
+            .human(&format!("x /2{size}x {address:#x}"), cpu)
+            .ok()?;
         let words = dump
             .split_whitespace()
             .filter_map(|word| word.strip_prefix("0x"));
         let mut words = words.filter_map(|digits| u64::from_str_radix(digits, 16).ok());
-        let (Some(caller), Some(returns_to @ 2..)) = (words.next(), words.next()) else {
+        words.next().zip(words.next())
+    };
+    let returns_to = match dialect.link {
+        Link::OnStack(label) => number_after(&registers, label)
+            .and_then(&mut read_pair)
+            .map(|pair| pair.0),
+        Link::InRegister(label) => number_after(&registers, label),
+    };
+    state.caller_at_entry = returns_to.map(|address| address.wrapping_sub(2));
+    let mut frame = number_after(&registers, dialect.frame_pointer).unwrap_or(0);
+    while frame != 0 && state.stack.len() < MOST_FRAMES {
+        let record = frame.wrapping_add_signed(dialect.record * dialect.word as i64);
+        let Some((caller, returns_to @ 2..)) = read_pair(record) else {
             break;
         };
         state.stack.push(returns_to - 2);
