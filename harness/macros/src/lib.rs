@@ -20,7 +20,7 @@ use proc_macro::TokenStream;
 /// | `cases(empty = "", long = "aaaa")` | One test for each value, which is the function's argument. Give a tuple for several arguments |
 /// | `cases = [1, 2]` | The same, named `case_1`, `case_2` |
 ///
-/// The function returns `()` or a `Result`. `#[ignore]` and `#[should_panic]` go below this
+/// The function returns `()` or a `Result`. `#[ignore]` and `#[should_panic]` go beside this
 /// attribute, and work as in libtest.
 #[proc_macro_attribute]
 pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
