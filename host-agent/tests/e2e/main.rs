@@ -6,6 +6,7 @@ mod bad_input;
 mod boot;
 mod checks;
 mod consoles;
+mod coverage;
 mod crashes;
 mod error_paths;
 mod example;

@@ -1,0 +1,107 @@
+//! `--coverage` against branches that are known, and the page that is made from it.
+
+use std::fs;
+
+use crate::support::{Run, checkout, example, image, kharness, run};
+
+const SOURCE: &str = "kernel-example/trials/src/bin/branches.rs";
+
+/// Checks each line of the source that says whether it runs.
+fn assert_known_branches(arguments: &[&str]) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("lcov.info");
+    let flags = [&["--coverage", path.to_str().unwrap()], arguments].concat();
+    let run = run(&image("trials", "branches"), &flags);
+    run.exits(1).test("faults_within_a_block").is("crashed");
+
+    let lcov = fs::read_to_string(path).unwrap();
+    let heading = format!("SF:{}\n", checkout(SOURCE).display());
+    let record = lcov
+        .split("end_of_record")
+        .find(|record| record.contains(&heading));
+    let record = record.unwrap();
+    let source = fs::read_to_string(checkout(SOURCE)).unwrap();
+    let mut checked = 0;
+    for (number, line) in (1..).zip(source.lines()) {
+        for (mark, count) in [("// reached", 1), ("// missed", 0)] {
+            if line.ends_with(mark) {
+                let wanted = format!("\nDA:{number},{count}\n");
+                assert!(record.contains(&wanted), "{number}: {line}\n{record}");
+                checked += 1;
+            }
+        }
+    }
+    assert_eq!(checked, 12);
+    assert!(!lcov.contains("/harness/") && !lcov.contains("/library/core/"));
+}
+
+#[test]
+fn known_branches_are_right_across_a_restart() {
+    assert_known_branches(&["--jobs", "1"]);
+}
+
+#[test]
+fn known_branches_are_right_across_parallel_machines() {
+    assert_known_branches(&["--jobs", "3"]);
+}
+
+#[test]
+fn a_run_that_cannot_be_recorded_says_so_and_leaves_no_old_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("lcov.info");
+    for (arguments, advice) in [
+        (&["--accel", "kvm"][..], "--accel tcg"),
+        (&["first", "--", "-D", "/dev/null"], "leave -d and -D out"),
+    ] {
+        fs::write(&path, "stale").unwrap();
+        let flags = [&["--coverage", path.to_str().unwrap()], arguments].concat();
+        run(&image("trials", "branches"), &flags)
+            .exits(2)
+            .says(advice);
+        assert!(!path.exists());
+    }
+}
+
+#[test]
+fn the_page_counts_tests_checks_and_what_sweeps_add() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut agent = kharness();
+    agent
+        .arg("coverage")
+        .arg(example())
+        .arg("kernel-example/src");
+    let made = Run::of(agent.arg("--out").arg(folder.path()));
+    let added = made
+        .exits(0)
+        .stdout
+        .split("the sweeps add ")
+        .nth(1)
+        .unwrap();
+    assert!(
+        added.split(' ').next().unwrap().parse::<u32>().unwrap() > 0,
+        "{made}"
+    );
+
+    let page = fs::read_to_string(folder.path().join("kernel-test-coverage.md")).unwrap();
+    let source = fs::read_to_string(checkout("kernel-example/src/tests/ipc.rs")).unwrap();
+    let checks = source.matches("check").count() + source.matches("require").count();
+    let row = page
+        .lines()
+        .find(|row| row.starts_with("| `src/tests/ipc.rs` | `ipc` |"));
+    let cells = row
+        .unwrap()
+        .split('|')
+        .flat_map(|cell| cell.trim().parse::<usize>());
+    let [tests, counted] = cells.collect::<Vec<_>>()[..] else {
+        panic!("{page}")
+    };
+    assert!(
+        tests >= source.matches("#[kharness::test").count(),
+        "{page}"
+    );
+    assert!((tests..=checks).contains(&counted), "{page}");
+    assert!(
+        page.contains("| `pipe.rs` |") && !page.contains("| `tests/ipc.rs` |"),
+        "{page}"
+    );
+}
