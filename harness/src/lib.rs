@@ -36,6 +36,8 @@ mod lock;
 pub mod log;
 mod platform;
 mod registry;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod report;
 mod round;
 mod runner;

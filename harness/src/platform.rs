@@ -47,6 +47,9 @@ pub struct Platform {
     pub settle: Option<fn()>,
     /// The kernel's own words for `requires`. `smp`, `threads`, `heap` and `clock` are built in.
     pub features: &'static [Feature],
+    /// The commands and files that system tests can reach. It needs `read`.
+    #[cfg(feature = "remote")]
+    pub remote: Option<&'static crate::remote::Remote>,
 }
 
 /// A word for `requires`, and whether this machine has what it names.
@@ -83,6 +86,8 @@ impl Platform {
             threads: None,
             settle: None,
             features: &[],
+            #[cfg(feature = "remote")]
+            remote: None,
         }
     }
 

@@ -17,6 +17,7 @@ pub mod mm;
 pub mod ob;
 pub mod pipe;
 pub mod quota;
+mod remote;
 pub mod sched;
 pub mod syscall;
 pub mod testing;

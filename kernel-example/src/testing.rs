@@ -25,6 +25,7 @@ pub(crate) fn run(boot_conf: &'static [u8], arena: &'static mut [MaybeUninit<u8>
         }),
         settle: Some(thread::wait_for_detached),
         features: &[("rdrand", cpu::has_rdrand)],
+        remote: Some(&crate::remote::REMOTE),
         ..kharness::Platform::new(serial::write, arch::exit)
     };
     kharness::run(platform, arena)

@@ -92,6 +92,8 @@ pub enum Event<'a> {
         /// Whether the frame ends here.
         last: bool,
     },
+    /// The answer to a system test's call.
+    Reply(#[serde(borrow)] crate::remote::Reply<'a>),
 }
 
 /// Why a kernel halted.

@@ -5,6 +5,7 @@ pub mod boot_conf;
 pub mod event;
 pub mod frame;
 pub mod registry;
+pub mod remote;
 pub mod request;
 pub mod summary;
 

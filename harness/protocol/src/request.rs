@@ -40,6 +40,8 @@ pub struct Request<'a> {
     pub replay: &'a str,
     /// The orders for a kernel that cannot read from the line.
     pub orders: Orders,
+    /// Run no tests, and answer [`crate::remote::Call`]s.
+    pub remote: bool,
 }
 
 impl<'a> Request<'a> {

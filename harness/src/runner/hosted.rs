@@ -27,6 +27,14 @@ pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
     if let Some(mut wire) = wire::lock() {
         wire.attach_host(&request);
     }
+    #[cfg(feature = "remote")]
+    if let (true, Some(remote), Some(read)) = (request.remote, platform.remote, platform.read) {
+        remote.serve(
+            read,
+            Key::to_kernel(request.run_id),
+            (&raw const BLOCK).addr() as u64,
+        );
+    }
     round::set_replay(request.replay);
     super::survey(platform);
     let mut waiting = Event::Hello {

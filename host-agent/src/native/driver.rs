@@ -26,6 +26,8 @@ const POLL: Duration = Duration::from_millis(50);
 const AFTER_END: Duration = Duration::from_millis(300);
 /// A reader that sleeps on the line costs the emulator a wake-up for every byte.
 const NAP: Duration = Duration::from_micros(100);
+/// How long orders may go unheeded on a noisy line before they are sent again.
+const RESEND_AFTER: Duration = Duration::from_millis(300);
 /// A result that is lost this often fails its test.
 const MOST_LOSSES: u8 = 3;
 
@@ -206,6 +208,7 @@ impl<'a> Driver<'a> {
                 twice,
                 replay: &self.options.replay,
                 orders: flight.orders.clone(),
+                remote: false,
             };
             let too_long = || Error::usage("the replay string is too long", "copy it again");
             self.request = request.encode(&mut [0; _]).ok_or_else(too_long)?.to_vec();
@@ -222,6 +225,7 @@ impl<'a> Driver<'a> {
     ) -> Result<Option<Death>> {
         let (mut progress, mut requests, mut shown) = (0, 0, None);
         let (mut sendings, mut deadline_from) = (0, Instant::now());
+        let mut sent = deadline_from;
         flight.since = deadline_from;
         while !stop() {
             let limit = self.limit(flight);
@@ -244,7 +248,13 @@ impl<'a> Driver<'a> {
                     return Ok(None);
                 }
                 self.send_orders(&flight.orders)?;
-                sendings += 1;
+                (sendings, sent) = (sendings + 1, Instant::now());
+            } else if flight.transcript.state == State::Waiting
+                && self.machine.is_noisy()
+                && sent.elapsed() >= RESEND_AFTER
+            {
+                self.send_orders(&flight.orders)?;
+                (sendings, sent) = (sendings + 1, Instant::now());
             }
 
             let mut messages = self.harvest(flight);

@@ -248,7 +248,7 @@ impl Transcript {
                 self.requests += 1;
             }
             Event::Started if self.state == State::Waiting => self.reach(self.proven),
-            Event::Started | Event::Defmt { .. } => {}
+            Event::Started | Event::Defmt { .. } | Event::Reply(_) => {}
             Event::Progress => self.progress += 1,
             Event::Passed {
                 position,
