@@ -51,6 +51,21 @@ impl Error {
         Self::CannotRun { cause, help }
     }
 
+    /// What is wrong, without the next step.
+    pub fn cause(&self) -> &str {
+        let (Self::Usage { cause, .. } | Self::CannotRun { cause, .. }) = self;
+        cause
+    }
+
+    /// Adds lines to the cause, such as what a program said.
+    pub fn with_detail(mut self, detail: &str) -> Self {
+        let (Self::Usage { cause, .. } | Self::CannotRun { cause, .. }) = &mut self;
+        if !detail.trim().is_empty() {
+            cause.extend(["\n", detail.trim_end()]);
+        }
+        self
+    }
+
     /// The code that the command exits with.
     pub fn exit_code(&self) -> u8 {
         match self {

@@ -1,5 +1,11 @@
 //! All that is particular to the host's operating system, which is Linux.
 
+mod diversion;
+mod serial;
+
+pub use diversion::{Diversion, own_output};
+pub use serial::{Claim, open_serial_port};
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};

@@ -25,3 +25,6 @@ pub mod host;
 pub mod machine;
 pub mod settings;
 pub mod uefi;
+
+pub mod system;
+pub mod target;

@@ -12,6 +12,8 @@ mod recap;
 pub mod reports;
 mod run;
 mod screen;
+mod system;
+mod target;
 pub mod terminal;
 
 use std::io::Write;
@@ -46,6 +48,7 @@ enum Command {
     Policy(policy::Args),
     Parse(parse::Args),
     Exec(exec::Args),
+    Target(Box<target::Args>),
 }
 
 impl Command {
@@ -59,6 +62,7 @@ impl Command {
             Self::Policy(args) => policy::run(args),
             Self::Parse(args) => parse::run(args),
             Self::Exec(args) => exec::run(args),
+            Self::Target(args) => target::run(*args),
         }
     }
 }

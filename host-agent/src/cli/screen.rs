@@ -41,9 +41,10 @@ impl Stream {
 
     fn send(self, text: &str) -> io::Result<()> {
         let send = |out: &mut dyn Write| out.write_all(text.as_bytes()).and_then(|()| out.flush());
-        match self {
-            Self::Out => send(&mut io::stdout().lock()),
-            Self::Err => send(&mut io::stderr().lock()),
+        match (self, host::own_output()) {
+            (Self::Out, Some([own, _])) | (Self::Err, Some([_, own])) => send(&mut &*own),
+            (Self::Out, None) => send(&mut io::stdout().lock()),
+            (Self::Err, None) => send(&mut io::stderr().lock()),
         }
     }
 }

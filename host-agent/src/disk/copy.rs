@@ -22,7 +22,7 @@ pub fn private_copy(image: &Path) -> Result<PrivateFile> {
 }
 
 /// Copies all of `from` into the empty file `to`, leaving holes for zeros.
-fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
+pub fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
     let size = from.seek(SeekFrom::End(0))?;
     to.set_len(size)?;
     let (mut buffer, zeros) = (vec![0; CHUNK], vec![0; CHUNK]);

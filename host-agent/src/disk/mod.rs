@@ -15,6 +15,7 @@ use kharness_protocol::boot_conf::{self, BootConf};
 
 use crate::error::{Error, Result};
 use crate::settings::Boot;
+pub(crate) use copy::copy_sparse;
 pub use copy::private_copy;
 use layout::Layout;
 pub use make::build;

@@ -1,7 +1,11 @@
 //! Something that boots a kernel and has a console.
 
+pub(crate) mod command;
+pub mod device;
 pub mod process;
 pub mod qemu;
+mod serial;
+pub(crate) mod user_command;
 
 use std::time::Duration;
 

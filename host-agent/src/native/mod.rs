@@ -33,6 +33,8 @@ use crate::outcome::{Status, Update};
 use crate::select::Shard;
 use crate::symbols::Symbols;
 use attempt::{Attempt, Job};
+pub(crate) use note::Note;
+pub(crate) use render::Renderer;
 use tally::Tally;
 use transcript::Evidence;
 

@@ -16,7 +16,7 @@ use find::Found;
 pub const FILE_NAME: &str = "kharness.toml";
 
 /// The keys through which a file can start a program of its choice.
-const PROGRAM_KEYS: [&str; 4] = ["qemu", "qemu_args", "image_command", "target"];
+const PROGRAM_KEYS: [&str; 5] = ["qemu", "qemu_args", "image_command", "target", "device"];
 
 /// How an image is booted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -127,6 +127,10 @@ pub struct Settings {
     pub success_signature: Option<String>,
     /// What `kharness policy` forbids.
     pub policy: Policy,
+    /// The target of system tests. Its paths are resolved where it is used.
+    pub target: crate::target::TargetOptions,
+    /// The board or emulator in QEMU's place. Its paths are resolved where it is used.
+    pub device: crate::machine::device::DeviceOptions,
 }
 
 impl Settings {

@@ -16,4 +16,5 @@ mod gallery;
 mod reports;
 mod selection;
 mod signals;
+mod targets;
 mod tools;

@@ -10,6 +10,7 @@ use crate::cli::parse::ConsoleArgs;
 use crate::cli::reports::ReportArgs;
 use crate::error::Result;
 use crate::history::History;
+use crate::machine::device::DeviceOptions;
 use crate::native::replay::Replay;
 use crate::select::{Selection, Shard};
 use crate::settings::{Boot, Settings};
@@ -27,6 +28,8 @@ pub struct Args {
     pub replay: Option<Replay>,
     #[command(flatten)]
     pub place: Where,
+    #[command(flatten)]
+    pub device: DeviceOptions,
     #[command(flatten)]
     pub how: How,
     #[command(flatten)]
@@ -160,6 +163,12 @@ fn positive(text: &str) -> Result<f64, &'static str> {
     sensible.ok_or("expected a number above 0 and up to 1000000, such as 2.5")
 }
 
+fn first_given<const N: usize>(flags: [(bool, &'static str); N]) -> Option<&'static str> {
+    flags
+        .into_iter()
+        .find_map(|(given, flag)| given.then_some(flag))
+}
+
 impl Which {
     /// The categories that were named. `all`, like nothing, names every one.
     pub fn categories(&self) -> Vec<String> {
@@ -225,6 +234,20 @@ impl Args {
         })
     }
 
+    /// The first flag given that a board or another emulator would silently ignore.
+    pub fn flag_that_needs_qemu(&self) -> Option<&'static str> {
+        let place = &self.place;
+        let flags = [
+            (place.print_qemu, "--print-qemu"),
+            (self.coverage.is_some(), "--coverage"),
+            (place.gdb, "--gdb"),
+            (place.boot.is_some(), "--boot"),
+            (place.boot_conf.is_some(), "--boot-conf"),
+            (!self.qemu_args.is_empty(), "an argument after --"),
+        ];
+        first_given(flags)
+    }
+
     /// The first flag given that an image without the harness would silently ignore.
     pub fn flag_that_needs_the_harness(&self) -> Option<&'static str> {
         let (which, how) = (&self.which, &self.how);
@@ -242,9 +265,7 @@ impl Args {
             (how.repeat.get() > 1, "--repeat"),
             (how.bisect, "--bisect"),
         ];
-        flags
-            .into_iter()
-            .find_map(|(given, flag)| given.then_some(flag))
+        first_given(flags)
     }
 
     /// The command that runs one test again on the same machine.
@@ -284,6 +305,7 @@ impl Args {
         for (flag, value) in flags {
             words.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
         }
+        words.extend(self.device.flags().into_iter().map(OsString::from));
         let runs_ignored = self.which.ignored || self.which.include_ignored;
         words.extend(runs_ignored.then(|| "--include-ignored".into()));
         words.extend((!self.qemu_args.is_empty()).then(|| "--".into()));

@@ -1,6 +1,7 @@
 //! `kharness run`: boots an image, runs its tests and gives the verdict.
 
 mod args;
+mod booter;
 mod lcov;
 
 use std::num::NonZeroUsize;
@@ -12,14 +13,14 @@ use super::reports::Reports;
 use crate::error::{Error, Result, exit};
 use crate::history::History;
 use crate::image::{Format, Image, Kernel};
-use crate::machine::Machine;
+use crate::machine::qemu::Launch;
 use crate::machine::qemu::launch::Files;
-use crate::machine::qemu::{Launch, Qemu};
 use crate::native::{self, Session};
 use crate::outcome::Update;
 use crate::settings::{Boot, Settings};
 use crate::{bazel, foreign, select, shell};
 pub use args::{Args, Which};
+use booter::Booter;
 use lcov::LcovFile;
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,32 +50,46 @@ pub fn run(mut args: Args) -> Result<u8> {
 /// Opens what `args` name, and hands it to `work`.
 fn with_image<T>(
     args: &Args,
-    work: impl FnOnce(&Image, Option<&Kernel>, &Settings, Launch) -> Result<T>,
+    work: impl FnOnce(&Image, Option<&Kernel>, &Settings) -> Result<T>,
 ) -> Result<T> {
     let image = Image::open(&args.image)?;
     let settings = args.settings()?;
     let elf = args.place.elf.as_deref().map(Image::open).transpose()?;
     let kernel = image.kernel(elf.as_ref())?;
-    // Our own kernels take their tests from the request, so for them the key is only a courtesy.
-    let suite = match &args.which.categories()[..] {
-        [only] => only.clone(),
-        _ => String::new(),
-    };
     if let Some(kernel) = &kernel {
         args.which
             .selection(&args.image)?
             .check_categories(kernel)?;
     }
+    work(&image, kernel.as_ref(), &settings)
+}
+
+fn launch<'a>(
+    args: &Args,
+    image: &'a Image,
+    kernel: Option<&Kernel>,
+    settings: &Settings,
+) -> Result<Launch<'a>> {
+    // Our own kernels take their tests from the request, so for them the key is only a courtesy.
+    let suite = match &args.which.categories()[..] {
+        [only] => only.clone(),
+        _ => String::new(),
+    };
     let mut keys = vec![(boot_conf::SUITE, suite)];
     keys.extend(args.report.quiet.then(|| (boot_conf::QUIET, "1".into())));
-    let launch = Launch::new(&image, kernel.as_ref(), &settings, keys)?;
-    work(&image, kernel.as_ref(), &settings, launch)
+    Launch::new(image, kernel, settings, keys)
 }
 
 fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
     let lcov = LcovFile::open(args)?;
-    with_image(args, |image, kernel, settings, launch| {
-        let mut run = |launch: &Launch| run_launch(args, image, kernel, settings, launch, reports);
+    with_image(args, |image, kernel, settings| {
+        let mut run_on =
+            |booter: Booter| run_booted(args, image, kernel, settings, &booter, reports);
+        if let Some(device) = booter::device(args, kernel, settings)? {
+            return run_on(Booter::Device(&device, image, kernel));
+        }
+        let launch = launch(args, image, kernel, settings)?;
+        let mut run = |launch: &Launch| run_on(Booter::Qemu(launch));
         match lcov {
             Some(lcov) => lcov.record(kernel, settings.accel.as_deref(), launch, run),
             None => run(&launch),
@@ -82,21 +97,21 @@ fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
     })
 }
 
-fn run_launch(
+fn run_booted(
     args: &Args,
     image: &Image,
     kernel: Option<&Kernel>,
     settings: &Settings,
-    launch: &Launch,
+    booter: &Booter,
     reports: &mut Reports,
 ) -> Result<()> {
     let timeout = settings.timeout.unwrap_or(TEST_TIMEOUT);
-    let boot_timeout = settings.boot_timeout.unwrap_or(match launch.boot {
-        Boot::Direct => DIRECT_BOOT_TIMEOUT,
-        Boot::Uefi | Boot::Bios => FIRMWARE_BOOT_TIMEOUT,
+    let boot_timeout = settings.boot_timeout.unwrap_or(match booter {
+        Booter::Qemu(launch) if launch.boot == Boot::Direct => DIRECT_BOOT_TIMEOUT,
+        _ => FIRMWARE_BOOT_TIMEOUT,
     });
     if let Some(kernel) = kernel {
-        return run_native(args, kernel, launch, [timeout, boot_timeout], reports);
+        return run_native(args, kernel, booter, [timeout, boot_timeout], reports);
     }
     if let Some(flag) = args.flag_that_needs_the_harness() {
         return Err(image.not_ours(&format!("{flag} cannot work")));
@@ -108,7 +123,7 @@ fn run_launch(
         success_signature: settings.success_signature.clone(),
         ..args.place.console.options()
     };
-    foreign::run(&mut Qemu::new(launch)?, &options, &mut |u| {
+    foreign::run(&mut *booter.machine()?, &options, &mut |u| {
         reports.update(u)
     })
 }
@@ -116,7 +131,7 @@ fn run_launch(
 fn run_native(
     args: &Args,
     kernel: &Kernel,
-    launch: &Launch,
+    booter: &Booter,
     [timeout, boot_timeout]: [Duration; 2],
     reports: &mut Reports,
 ) -> Result<()> {
@@ -149,9 +164,12 @@ fn run_native(
         timeout,
         boot_timeout,
         timeout_scale: how.timeout_scale,
-        jobs: how
-            .jobs
-            .unwrap_or_else(|| default_jobs(tests.len(), launch, how.isolate)),
+        jobs: match booter {
+            Booter::Qemu(launch) => {
+                (how.jobs).unwrap_or_else(|| default_jobs(tests.len(), launch, how.isolate))
+            }
+            Booter::Device(..) => NonZeroUsize::MIN,
+        },
         isolate: how.isolate,
         run_ignored: args.which.ignored || args.which.include_ignored || args.replay.is_some(),
         repeat: how.repeat.get(),
@@ -166,7 +184,7 @@ fn run_native(
         elf_path: args.place.elf.as_ref().unwrap_or(&args.image),
         tests: &tests,
         options: &options,
-        machines: &|| Ok(Box::new(Qemu::new(launch)?) as Box<dyn Machine>),
+        machines: &|| booter.machine(),
         rerun: &|test, replay| args.rerun_command(test, replay),
     };
     session.run(&mut |update| reports.update(update))?;
@@ -218,7 +236,9 @@ fn default_jobs(tests: usize, launch: &Launch, isolate: bool) -> NonZeroUsize {
 
 /// Prints a command that boots the user's own files, with no agent attached.
 fn print_qemu(args: &Args) -> Result<u8> {
-    let command = with_image(args, |image, _, settings, launch| {
+    let command = with_image(args, |image, kernel, settings| {
+        booter::device(args, kernel, settings)?;
+        let launch = launch(args, image, kernel, settings)?;
         let mut files = Files {
             image: args.image.clone(),
             boot_conf: settings.boot_conf.clone(),

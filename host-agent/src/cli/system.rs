@@ -1,0 +1,229 @@
+//! The command line of a program that holds system tests.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args as _, CommandFactory, FromArgMatches};
+
+use super::libtest::{Format, LibtestArgs};
+use super::reports::{ReportArgs, Reports};
+use super::target::{Chosen, TargetArgs};
+use super::terminal::Style;
+use crate::error::{Error, Result, exit};
+use crate::outcome::Update;
+use crate::system::runner::{Runner, unmet};
+use crate::system::{Plugin, Suite, Test};
+use crate::target::Launcher;
+
+/// Runs system tests on a target
+#[derive(clap::Parser)]
+#[command(after_help = super::EXIT_CODES, args_override_self = true)]
+struct Args {
+    /// Let all tests share one target
+    #[arg(long, env = "KHARNESS_KEEP_TARGET", value_parser = FalseyValueParser::new())]
+    keep_target: bool,
+    /// Turn a plugin on. `log` puts the target's log into each test's report
+    #[arg(
+        long = "plugin",
+        value_name = "NAME",
+        env = "KHARNESS_PLUGINS",
+        value_delimiter = ','
+    )]
+    plugins: Vec<String>,
+    /// How long each test may take
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_TIMEOUT", default_value = "300", value_parser = super::exec::seconds)]
+    timeout: Duration,
+    /// Start no test after one has failed
+    #[arg(long)]
+    fail_fast: bool,
+    #[command(flatten)]
+    libtest: LibtestArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+impl Suite {
+    /// Does what the program's arguments say. Return this from `main`.
+    #[must_use = "the exit code is the verdict"]
+    pub fn main(self) -> ExitCode {
+        let targets = self.targets.iter().map(|target| target.add_flags);
+        let extensions = targets.chain(self.plugins.iter().map(|plugin| plugin.add_flags));
+        let command = Args::command().next_help_heading("This program's targets and plugins");
+        let about = command.get_about().cloned().unwrap_or_default();
+        let mut command = extensions.fold(command, |command, add_flags| add_flags(command));
+        command = command.about(about).long_about(None);
+        let flags = command.get_matches_mut();
+        let args = Args::from_arg_matches(&flags).unwrap_or_else(|misuse| misuse.exit());
+        let code = self.run(args, &flags, rerun_command(&command, &flags));
+        let code = code.unwrap_or_else(|error| {
+            super::print_error(&error);
+            error.exit_code()
+        });
+        if code != exit::PASSED {
+            // A `main` that drops our result must not turn the run green.
+            std::process::exit(code.into());
+        }
+        ExitCode::SUCCESS
+    }
+
+    fn run(&self, mut args: Args, flags: &ArgMatches, rerun: Vec<String>) -> Result<u8> {
+        args.libtest.apply_colour();
+        let chosen = args.target.choose();
+        if args.libtest.list {
+            self.check_names()?;
+            // With no target, the run will say so.
+            let launcher = chosen.and_then(|chosen| self.launcher(&chosen, flags)).ok();
+            let tests = self.select(&args, launcher.as_deref());
+            args.libtest
+                .print_list(tests.iter().map(|test| test.name.as_str()));
+            return Ok(exit::PASSED);
+        }
+        args.reports.nocapture |= args.libtest.show_output;
+        args.reports.quiet |= args.libtest.format == Format::Terse;
+        let inputs = chosen.as_ref().map(Chosen::inputs).unwrap_or_default();
+        let inputs: Vec<_> = inputs.iter().map(PathBuf::as_path).collect();
+        let mut reports = Reports::open(&args.reports, &inputs)?;
+        reports.set_style(Style::Libtest);
+        if !self.tests.is_empty() {
+            reports.allow_empty();
+        }
+        let ran = chosen.and_then(|chosen| {
+            let ran = self.run_on(&chosen, &args, flags, rerun, &mut |u| reports.update(u));
+            ran.map_err(|error| chosen.secrets.mask_error(error))
+        });
+        match ran {
+            Ok(()) => reports.finish(),
+            Err(error) => Err(reports.abort(error)),
+        }
+    }
+
+    fn run_on(
+        &self,
+        chosen: &Chosen,
+        args: &Args,
+        flags: &ArgMatches,
+        rerun: Vec<String>,
+        updates: &mut dyn FnMut(Update),
+    ) -> Result<()> {
+        self.check_names()?;
+        let bazel = crate::bazel::Selection::from_environment()?;
+        // One filter goes to every test program, and may be none of this one's business.
+        let is_wanted =
+            |test: &Test| args.libtest.selects(&test.name, true) && bazel.admits(&test.name);
+        if !self.tests.iter().any(is_wanted) {
+            return Ok(());
+        }
+        let launcher = self.launcher(chosen, flags)?;
+        let mut tests = self.select(args, Some(&*launcher));
+        tests.retain(|test| is_wanted(test));
+        let listed = if args.plugins.is_empty() {
+            &chosen.options.plugins
+        } else {
+            &args.plugins
+        };
+        let runner = Runner {
+            launcher,
+            plugins: self.make_plugins(listed, flags)?,
+            secrets: &chosen.secrets,
+            keep_target: args.keep_target,
+            runs_ignored: args.libtest.runs_ignored(),
+            fail_fast: args.fail_fast,
+            timeout: args.timeout,
+            boot_timeout: chosen.boot_timeout,
+            rerun,
+        };
+        runner.run(&tests, updates)
+    }
+
+    /// Nextest shows a test that skips as passed, so one that will skip counts as ignored.
+    fn select(&self, args: &Args, launcher: Option<&dyn Launcher>) -> Vec<&Test> {
+        let will_skip = |test: &Test| {
+            test.ignored.is_some() || launcher.is_some_and(|on| unmet(test, on).is_some())
+        };
+        let tests = self.tests.iter();
+        tests
+            .filter(|test| args.libtest.selects(&test.name, will_skip(test)))
+            .collect()
+    }
+
+    fn launcher(&self, chosen: &Chosen, flags: &ArgMatches) -> Result<Box<dyn Launcher>> {
+        let kind = chosen.options.kind.as_deref().unwrap_or_default();
+        match self
+            .targets
+            .iter()
+            .find(|target| target.name.eq_ignore_ascii_case(kind))
+        {
+            Some(target) => (target.make)(flags).map_err(misuse),
+            None => chosen.launcher(&Vec::from_iter(self.targets.iter().map(|t| t.name))),
+        }
+    }
+
+    fn make_plugins(
+        &self,
+        listed: &[String],
+        flags: &ArgMatches,
+    ) -> Result<Vec<(&'static str, Box<dyn Plugin>)>> {
+        let mut plugins = Vec::new();
+        for name in listed
+            .iter()
+            .map(|name| name.trim())
+            .filter(|name| !name.is_empty())
+        {
+            let Some(plugin) = self
+                .plugins
+                .iter()
+                .find(|p| p.name.eq_ignore_ascii_case(name))
+            else {
+                let known = Vec::from_iter(self.plugins.iter().map(|plugin| plugin.name));
+                let help = format!(
+                    "use one of {}, or add it with `Suite::plugin`",
+                    known.join(", ")
+                );
+                return Err(Error::usage(
+                    format!("there is no plugin called `{name}`"),
+                    help,
+                ));
+            };
+            if plugins.iter().all(|(made, _)| *made != plugin.name) {
+                plugins.push((plugin.name, (plugin.make)(flags).map_err(misuse)?));
+            }
+        }
+        Ok(plugins)
+    }
+}
+
+fn misuse(error: clap::Error) -> Error {
+    Error::usage(error.to_string().trim_end(), "see --help")
+}
+
+/// This program, with the flags and variables that say where and how a test runs.
+fn rerun_command(command: &clap::Command, flags: &ArgMatches) -> Vec<String> {
+    let left_out = ReportArgs::augment_args(LibtestArgs::augment_args(clap::Command::new("")));
+    let program = std::env::current_exe().unwrap_or_default();
+    let mut words = vec![program.to_string_lossy().into_owned()];
+    for flag in command.get_arguments() {
+        let id = flag.get_id().as_str();
+        let is_wanted = left_out.get_arguments().all(|other| other.get_id() != id)
+            && flags.try_contains_id(id).unwrap_or(false)
+            && flags.value_source(id) != Some(ValueSource::DefaultValue);
+        let Some(long) = flag.get_long().filter(|_| is_wanted) else {
+            continue;
+        };
+        for value in flags.get_raw(id).into_iter().flatten() {
+            match (flag.get_action().takes_values(), long.ends_with("-command")) {
+                // Such a line may hold a password.
+                (true, true) => words.push(format!("--{long}=...")),
+                (true, false) => words.push(format!("--{long}={}", value.display())),
+                (false, _) if matches!(flags.try_get_one(id), Ok(Some(false))) => {}
+                (false, _) => words.push(format!("--{long}")),
+            }
+        }
+    }
+    words.extend(["--include-ignored", "--exact"].map(String::from));
+    words
+}

@@ -1,0 +1,232 @@
+//! The flags and the `[device]` table that put a board or another emulator in QEMU's place.
+
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use kharness_protocol::request::BODY_OFFSET;
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use super::Machine;
+use super::command::CommandMachine;
+use super::serial::SerialMachine;
+use super::user_command::UserCommand;
+use crate::error::{Error, Result};
+use crate::image::{Image, Kernel};
+use crate::settings::Settings;
+
+/// Which device to use. Each flag is also a key of `[device]` in `kharness.toml`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "A board or another emulator", about = None, long_about = None)]
+pub struct DeviceOptions {
+    /// The serial port that the board's console is on
+    #[arg(long, value_name = "DEVICE", env = "KHARNESS_SERIAL_PORT")]
+    pub serial_port: Option<PathBuf>,
+    /// Its speed [default: 115200]
+    #[arg(long, value_name = "RATE", env = "KHARNESS_BAUD")]
+    pub baud: Option<std::num::NonZeroU32>,
+    /// The shell command that boots the file $KHARNESS_IMAGE, and whose output is the console
+    #[arg(
+        long,
+        value_name = "LINE",
+        env = "KHARNESS_MACHINE_COMMAND",
+        hide_env_values = true
+    )]
+    pub machine_command: Option<String>,
+    /// The shell command that writes the file $KHARNESS_IMAGE to the device
+    #[arg(
+        long,
+        value_name = "LINE",
+        env = "KHARNESS_FLASH_COMMAND",
+        hide_env_values = true
+    )]
+    pub flash_command: Option<String>,
+    /// The shell command that resets the device
+    #[arg(
+        long,
+        value_name = "LINE",
+        env = "KHARNESS_RESET_COMMAND",
+        hide_env_values = true
+    )]
+    pub reset_command: Option<String>,
+    /// The shell command that turns the device off after use
+    #[arg(
+        long,
+        value_name = "LINE",
+        env = "KHARNESS_STOP_COMMAND",
+        hide_env_values = true
+    )]
+    pub stop_command: Option<String>,
+}
+
+/// What the user's commands do to a device.
+#[derive(Clone, Default)]
+pub(crate) struct Commands {
+    pub flash: Option<UserCommand>,
+    pub reset: Option<UserCommand>,
+    stop: Option<UserCommand>,
+}
+
+impl Commands {
+    /// Its failure changes no verdict: the device may be off already.
+    pub fn stop(&self, image: Option<&Path>) {
+        self.stop.iter().for_each(|stop| stop.clean_up(image));
+    }
+}
+
+#[derive(Clone)]
+enum Console {
+    Serial { port: PathBuf, baud: u32 },
+    Command(UserCommand),
+}
+
+/// A device, as the flags and the settings describe it.
+#[derive(Clone)]
+pub struct Device {
+    console: Option<Console>,
+    pub(crate) commands: Commands,
+}
+
+impl DeviceOptions {
+    /// These options as flags, to be shown. A command's text may hold a password, and is left out.
+    pub fn flags(&self) -> Vec<String> {
+        let hidden = |line: &Option<String>| line.as_ref().map(|_| "...".to_owned());
+        let flags = [
+            (
+                "serial-port",
+                self.serial_port
+                    .as_ref()
+                    .map(|port| port.display().to_string()),
+            ),
+            ("baud", self.baud.map(|baud| baud.to_string())),
+            ("machine-command", hidden(&self.machine_command)),
+            ("flash-command", hidden(&self.flash_command)),
+            ("reset-command", hidden(&self.reset_command)),
+            ("stop-command", hidden(&self.stop_command)),
+        ];
+        let flag = |(name, value): (_, Option<_>)| Some(format!("--{name}={}", value?));
+        flags.into_iter().filter_map(flag).collect()
+    }
+
+    /// Completes the flags from the settings file, whose commands run in its folder.
+    pub fn or(&self, settings: &Settings) -> Result<Device> {
+        let (file, folder) = (&settings.device, settings.folder());
+        let command = |key, line: fn(&Self) -> &Option<String>| {
+            let given = line(self).clone().map(|line| (line, Path::new(".")));
+            let (line, folder) = given.or(line(file).clone().map(|line| (line, folder)))?;
+            let folder = folder.to_owned();
+            (!line.trim().is_empty()).then_some(UserCommand { key, line, folder })
+        };
+        let (chooser, folder) = match (&self.serial_port, &self.machine_command) {
+            (None, None) => (file, folder),
+            _ => (self, Path::new("")),
+        };
+        let console = match (&chooser.serial_port, &chooser.machine_command) {
+            (Some(_), Some(_)) => {
+                let cause = "both a serial port and a machine command are set up";
+                return Err(Error::usage(
+                    cause,
+                    "choose with --serial-port or --machine-command",
+                ));
+            }
+            (Some(port), None) => Some(Console::Serial {
+                port: folder.join(port),
+                baud: self.baud.or(file.baud).map_or(115_200, Into::into),
+            }),
+            (None, _) => command("machine_command", |o| &o.machine_command).map(Console::Command),
+        };
+        let commands = Commands {
+            flash: command("flash_command", |options| &options.flash_command),
+            reset: command("reset_command", |options| &options.reset_command),
+            stop: command("stop_command", |options| &options.stop_command),
+        };
+        Ok(Device { console, commands })
+    }
+}
+
+impl Device {
+    /// Whether there is one. If not, QEMU is the machine.
+    pub fn is_chosen(&self) -> bool {
+        self.console.is_some()
+    }
+
+    /// The device as a machine that boots `copy`, or with none whatever it holds.
+    pub fn machine(&self, copy: Option<ImageCopy>) -> Result<Box<dyn Machine>> {
+        let commands = self.commands.clone();
+        let lacks = |what, help| Err(Error::usage(format!("the board has no {what}"), help));
+        match &self.console {
+            Some(Console::Command(run)) => {
+                Ok(Box::new(CommandMachine::new(run.clone(), commands, copy)))
+            }
+            // Or the verdict would be that of whatever the board held before.
+            Some(_) if copy.is_some() && commands.flash.is_none() => lacks(
+                "flash command",
+                "give a --flash-command that writes the file $KHARNESS_IMAGE to it",
+            ),
+            Some(_) if commands.flash.is_none() && commands.reset.is_none() => {
+                lacks("reset command", "give a --reset-command")
+            }
+            Some(Console::Serial { port, baud }) => {
+                Ok(Box::new(SerialMachine::new(port, *baud, commands, copy)))
+            }
+            None => lacks("console", "give a --serial-port or a --machine-command"),
+        }
+    }
+}
+
+/// The copy of an image that holds the request. It has a real path and the image's own name, since
+/// a flash tool goes by the extension and a hypervisor hands the path to a daemon.
+pub struct ImageCopy {
+    original: PathBuf,
+    /// The offsets of the request block.
+    blocks: Vec<u64>,
+    path: PathBuf,
+    _folder: TempDir,
+}
+
+impl ImageCopy {
+    /// A place for a copy of `image`, which holds `kernel` if it is ours.
+    pub fn of(image: &Image, kernel: Option<&Kernel>) -> Result<Self> {
+        let original = &image.path;
+        let folder = TempDir::with_prefix("kharness-image-").map_err(|e| uncopied(original, e))?;
+        let path = std::path::absolute(folder.path()).map_err(|e| uncopied(original, e))?;
+        Ok(Self {
+            original: original.to_owned(),
+            blocks: kernel
+                .map(|kernel| kernel.blocks.clone())
+                .unwrap_or_default(),
+            path: path.join(original.file_name().unwrap_or("image".as_ref())),
+            _folder: folder,
+        })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn write(&self, request: &[u8]) -> Result<()> {
+        let copy = || {
+            let original = File::open(&self.original)?;
+            let copy = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .open(&self.path)?;
+            crate::disk::copy_sparse(&original, &copy)?;
+            // A simulator's image is a program.
+            let mode = original.metadata()?.permissions().mode() | 0o600;
+            copy.set_permissions(Permissions::from_mode(mode))?;
+            let mut bodies = self.blocks.iter().map(|block| block + BODY_OFFSET as u64);
+            bodies.try_for_each(|offset| copy.write_all_at(request, offset))
+        };
+        copy().map_err(|error| uncopied(&self.original, error))
+    }
+}
+
+fn uncopied(image: &Path, error: std::io::Error) -> Error {
+    let cause = format!("cannot copy {}: {error}", image.display());
+    Error::cannot_run(cause, "check the path, and that TMPDIR has room")
+}

@@ -1,0 +1,187 @@
+//! A board on a serial port, with the user's commands to flash and reset it.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::device::{Commands, ImageCopy};
+use super::{Machine, Reading};
+use crate::error::{Error, Result};
+use crate::host;
+use crate::target::Deadline;
+
+/// How long a USB port may be gone, as it is while some boards reset.
+const ABSENCE: Duration = Duration::from_secs(5);
+/// How long another run may keep the board.
+const TURN: Duration = Duration::from_secs(3600);
+/// A line that is quiet for this long holds nothing more from before a reset.
+const SETTLED: Duration = Duration::from_millis(50);
+
+pub(super) struct SerialMachine {
+    path: PathBuf,
+    baud: u32,
+    commands: Commands,
+    image: Option<ImageCopy>,
+    /// The port, or since when it has been gone.
+    port: Result<File, Instant>,
+    /// The request in the image that the board holds.
+    flashed: Option<Vec<u8>>,
+    unsent: Vec<u8>,
+    claim: Option<host::Claim>,
+}
+
+impl SerialMachine {
+    pub fn new(path: &Path, baud: u32, commands: Commands, image: Option<ImageCopy>) -> Self {
+        Self {
+            path: path.to_owned(),
+            baud,
+            commands,
+            image,
+            port: Err(Instant::now()),
+            flashed: None,
+            unsent: Vec::new(),
+            claim: None,
+        }
+    }
+
+    fn image(&self) -> Option<&Path> {
+        self.image.as_ref().map(ImageCopy::path)
+    }
+
+    fn open(&self) -> Result<File> {
+        host::open_serial_port(&self.path, self.baud).map_err(|error| {
+            let help = match error.kind() {
+                ErrorKind::PermissionDenied => "join the group that owns it, often `dialout`",
+                _ => "connect the board, and name its port, such as /dev/ttyUSB0",
+            };
+            let cause = format!(
+                "cannot use {} as a serial port: {error}",
+                self.path.display()
+            );
+            Error::cannot_run(cause, help)
+        })
+    }
+
+    /// Waits until no other run has the board, as under nextest or Bazel.
+    fn claim(&mut self) -> Result<()> {
+        let port = self
+            .path
+            .canonicalize()
+            .unwrap_or_else(|_| self.path.clone());
+        Deadline::after(TURN).wait_for(format!("another run to leave {}", port.display()), || {
+            self.claim = self.claim.take().or_else(|| host::Claim::take(&port));
+            Ok(self.claim.is_some())
+        })
+    }
+
+    fn flash(&self) -> Result<()> {
+        self.commands
+            .flash
+            .iter()
+            .try_for_each(|flash| flash.run(self.image()))
+    }
+
+    /// Drops what an earlier life of the board has sent.
+    fn settle(&mut self) -> Result<()> {
+        self.unsent.clear();
+        let patience = Deadline::after(20 * SETTLED);
+        while self.read(&mut [0; 4096], SETTLED)? != Reading::Quiet && !patience.has_passed() {}
+        Ok(())
+    }
+
+    fn exchange(
+        port: &mut File,
+        unsent: &mut Vec<u8>,
+        buffer: &mut [u8],
+        wait: Duration,
+    ) -> io::Result<Reading> {
+        if !unsent.is_empty() {
+            match port.write(unsent) {
+                Ok(sent) => drop(unsent.drain(..sent)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let writable = (!unsent.is_empty()).then(|| port.as_fd());
+        if buffer.is_empty() || !host::wait_to_read(port.as_fd(), writable, wait)? {
+            return Ok(Reading::Quiet);
+        }
+        match port.read(buffer) {
+            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+            Ok(count) => Ok(Reading::Bytes(count)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Reading::Quiet),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Machine for SerialMachine {
+    fn start(&mut self, request: &[u8]) -> Result<()> {
+        // Flashing is slow, and wears the board.
+        if self.flashed.as_deref() == Some(request) {
+            return self.reset();
+        }
+        self.claim()?;
+        // A wrong port is found out before the wait for the flash tool, which may need it free.
+        self.port = Err(Instant::now());
+        self.open()?;
+        self.image
+            .iter()
+            .try_for_each(|image| image.write(request))?;
+        if self.commands.reset.is_some() {
+            self.flash()?;
+            self.port = Err(Instant::now());
+        }
+        self.reset()?;
+        self.flashed = Some(request.to_vec());
+        Ok(())
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        self.settle()?;
+        match &self.commands.reset {
+            Some(reset) => reset.run(self.image())?,
+            None => self.flash()?,
+        }
+        // The tool may have set another speed. The old file stays open, so that no byte is lost.
+        self.port = self.open().map_err(|_| Instant::now());
+        Ok(())
+    }
+
+    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
+        if let Err(since) = self.port {
+            match self.open() {
+                Ok(port) => self.port = Ok(port),
+                Err(error) if since.elapsed() > ABSENCE => return Err(error),
+                Err(_) => {}
+            }
+        }
+        if let Ok(port) = &mut self.port {
+            match Self::exchange(port, &mut self.unsent, buffer, timeout) {
+                Ok(reading) => return Ok(reading),
+                Err(_) => self.port = Err(Instant::now()),
+            }
+        }
+        std::thread::sleep(timeout.min(SETTLED));
+        Ok(Reading::Quiet)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.unsent.extend_from_slice(bytes);
+        self.read(&mut [], Duration::ZERO).map(drop)
+    }
+
+    fn is_noisy(&self) -> bool {
+        true
+    }
+}
+
+impl Drop for SerialMachine {
+    fn drop(&mut self) {
+        if self.claim.is_some() {
+            self.commands.stop(self.image());
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Linux in QEMU, and the same guest as an existing host over SSH.
+
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+
+use kharness_host::machine::process::{Child, Output};
+use rustix::process::Signal;
+
+use super::{Desk, check, eventually, expect, signal, start_until, succeed};
+use crate::support::{Run, checkout};
+
+/// A desk with the guest's `vmlinuz` and `initrd`, and settings that choose them.
+fn desk_with_guest() -> Desk {
+    let guest = succeed(&mut Command::new(checkout("scripts/linux-guest")));
+    let desk = Desk::new();
+    for file in ["vmlinuz", "initrd"] {
+        std::os::unix::fs::symlink(format!("{}/{file}", guest.trim()), desk.path(file)).unwrap();
+    }
+    desk.write(
+        "kharness.toml",
+        "[target]\nlinux_kernel = 'vmlinuz'\nlinux_initrd = 'initrd'",
+    );
+    desk
+}
+
+#[test]
+fn a_vm_conforms() {
+    let desk = desk_with_guest();
+    let mut tests = desk.tests("conformance", &["--boot-timeout=300"]);
+    expect(&mut tests, 0, &["14 tests passed, 0 failed, 1 skipped"]);
+    desk.assert_tidy();
+}
+
+#[test]
+fn each_test_gets_a_fresh_vm_that_listens_on_loopback_and_goes_after_ctrl_c() {
+    let desk = desk_with_guest();
+    desk.write("tmp/litter", "");
+    let mut tests = desk.tests("trials", &["state::", "waits", "--nocapture"]);
+    let tests = start_until(tests.arg("--json=report.json"), "sleep 600");
+    assert!(
+        desk.processes()
+            .concat()
+            .contains("hostfwd=tcp:127.0.0.1:0-")
+    );
+    signal(&tests, Signal::INT);
+    check(tests.wait_with_output().unwrap(), 1, &["interrupted"]);
+    assert_eq!(
+        desk.report("report.json")["state::finds_no_file"]["status"],
+        "passed"
+    );
+    std::fs::remove_file(desk.path("tmp/litter")).unwrap();
+    desk.assert_tidy();
+}
+
+#[test]
+fn the_disk_is_not_changed_and_a_vm_that_dies_is_an_error() {
+    let desk = desk_with_guest();
+    let disk = "old".repeat(1 << 16);
+    desk.write("a,disk", &disk);
+    let script =
+        "exec sh -c 'echo -n new >/dev/vda; sync'\nexec head -c6 /dev/vda\nexec poweroff -f";
+    let mut script = desk.script(&["--linux-disk=a,disk"], script);
+    expect(
+        &mut script,
+        3,
+        &["newold", "the target went away during `poweroff`"],
+    );
+    assert!(desk.read("a,disk") == disk);
+    desk.assert_tidy();
+}
+
+#[test]
+fn a_bad_image_is_named() {
+    let desk = Desk::new();
+    let exec = |kernel| desk.kharness(&["target", "--linux-kernel", kernel, "exec", "true"]);
+    expect(&mut exec("missing"), 2, &["cannot read missing"]);
+    expect(&mut exec("kharness.toml"), 3, &["kernel"]);
+    desk.assert_tidy();
+}
+
+#[test]
+fn a_host_is_checked_and_conforms() {
+    let desk = desk_with_guest();
+    for key in ["right key", "wrong key"] {
+        succeed(&mut desk.command("ssh-keygen", &["-q", "-ted25519", "-N", "", "-f", key]));
+    }
+    let host_key = succeed(&mut desk.command("dropbearkey", &["-t", "ed25519", "-f", "host"]));
+    let host_key = host_key
+        .lines()
+        .find(|line| line.starts_with("ssh-"))
+        .unwrap();
+    let port = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
+    desk.write("known hosts", format!("[127.0.0.1]:{port} {host_key}\n"));
+    desk.write(
+        "changed",
+        format!("[127.0.0.1]:{port} {}", desk.read("wrong key.pub")),
+    );
+    desk.write("empty", "");
+    let settings = format!(
+        "[target]\nssh_host = 'root@127.0.0.1'\nssh_port = {port}\nssh_config = 'empty'\n\
+         ssh_key = 'right key'\nssh_known_hosts = 'known hosts'"
+    );
+    desk.write("kharness.toml", settings);
+
+    let mut qemu = Command::new("qemu-system-x86_64");
+    qemu.current_dir(desk.path("")).stdin(Stdio::null());
+    qemu.args("-nodefaults -display none -m 256 -kernel vmlinuz -initrd initrd".split(' '));
+    qemu.args(["-append", "quiet console=ttyS0", "-serial", "null", "-nic"]);
+    qemu.arg(format!(
+        "user,model=virtio,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"
+    ));
+    qemu.args(["-fw_cfg", "opt/guest/host-key,file=host", "-fw_cfg"]);
+    qemu.arg("opt/io.systemd.credentials/ssh.authorized_keys.root,file=right key.pub");
+    let _host = Child::spawn(qemu, Output::Merged).unwrap();
+
+    let exec = |flag| desk.kharness(&["target", flag, "exec", "echo", "in"]);
+    let is_up = || Run::of(&mut exec("--no-sftp")).code == Some(0);
+    eventually("the host is up", is_up);
+    for known_hosts in ["--ssh-known-hosts=empty", "--ssh-known-hosts=changed"] {
+        expect(
+            &mut exec(known_hosts),
+            3,
+            &["Host key verification failed", "check the host's key"],
+        );
+    }
+    assert_eq!(desk.read("empty"), "");
+    expect(
+        &mut exec("--ssh-key=wrong key"),
+        3,
+        &["Permission denied", "--ssh-key"],
+    );
+
+    let set =
+        r#"exec sh -c 'echo "root:$(mkpasswd -m sha256 "open sesame"):1::::::" >/etc/shadow'"#;
+    succeed(&mut desk.script(&[], set));
+    let with = |password| {
+        let mut exec = exec("--ssh-key=wrong key");
+        Run::of(exec.env("KHARNESS_SSH_PASSWORD", password))
+    };
+    assert_eq!(with("open sesame").exits(0).stdout, "in\n");
+    assert!(!with("open barley").exits(3).stderr.contains("barley"));
+
+    let args = ["--boot-timeout=300", "--keep-target", "--plugin=log"];
+    expect(
+        &mut desk.tests("conformance", &args),
+        0,
+        &["13 tests passed, 0 failed, 2 skipped"],
+    );
+    desk.assert_tidy();
+}

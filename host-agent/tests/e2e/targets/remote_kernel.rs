@@ -1,0 +1,74 @@
+//! Commands and files on a kharness kernel in QEMU.
+
+use super::{Desk, cargo, expect, program};
+use crate::support::example;
+
+pub fn desk_with_kernel() -> Desk {
+    let desk = Desk::new();
+    desk.write(
+        "kharness.toml",
+        format!("[target]\nkernel_image = {:?}", example()),
+    );
+    desk
+}
+
+#[test]
+fn conforms() {
+    let desk = desk_with_kernel();
+    expect(
+        &mut desk.tests("conformance", &[]),
+        0,
+        &["8 tests passed, 0 failed, 7 skipped"],
+    );
+    desk.assert_tidy();
+}
+
+#[test]
+fn the_example_kernels_system_tests_pass_under_cargo_and_nextest() {
+    program("example_kernel");
+    let mut test = cargo(&["test", "--test=example_kernel"]);
+    expect(
+        test.env("KHARNESS_KERNEL_IMAGE", example()),
+        0,
+        &["4 tests passed, 0 failed"],
+    );
+    let mut nextest = cargo(&["nextest", "run", "--color=never", "--test=conformance"]);
+    expect(
+        nextest.env("KHARNESS_KERNEL_IMAGE", example()),
+        0,
+        &["8 passed, 7 skipped"],
+    );
+}
+
+#[test]
+fn what_the_kernel_cannot_take_is_refused() {
+    let desk = desk_with_kernel();
+    let mut long = desk.kharness(&["target", "exec", "echo", &"x".repeat(1020)]);
+    expect(&mut long, 2, &["1024 bytes"]);
+    expect(
+        &mut desk.kharness(&["target", "exec", "ls"]),
+        127,
+        &["ls: not found", "echo"],
+    );
+    let mut upload = desk.kharness(&["target", "upload", "kharness.toml", "a/b"]);
+    expect(
+        &mut upload,
+        3,
+        &["cannot write a/b on the target: no file can have this name"],
+    );
+    let mut missing = desk.kharness(&["target", "--kernel-image=missing", "restart"]);
+    expect(&mut missing, 2, &["missing"]);
+}
+
+#[test]
+fn a_script_as_people_save_it_runs_and_a_slip_is_found_before_the_start() {
+    let desk = desk_with_kernel();
+    let script = "\u{feff}# a comment\r\n\r\n  EXEC logger 'two  words' \r\nlog\r\n";
+    expect(&mut desk.script(&[], script), 0, &["[user] two  words\n"]);
+    let text = expect(
+        &mut desk.script(&[], "exec echo ran\nuplaod a b"),
+        2,
+        &["line 2"],
+    );
+    assert!(!text.contains("ran"));
+}
