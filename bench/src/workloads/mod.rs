@@ -5,6 +5,7 @@ mod consoles;
 mod crashes;
 mod error_paths;
 mod running;
+mod targets;
 
 use anyhow::Result;
 
@@ -42,6 +43,7 @@ pub fn all() -> Vec<&'static Workload> {
         error_paths::WORKLOADS,
         building::WORKLOADS,
         consoles::WORKLOADS,
+        targets::WORKLOADS,
     ];
     groups.into_iter().flatten().collect()
 }
