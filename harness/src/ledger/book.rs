@@ -58,7 +58,7 @@ pub fn install(mut region: Region) {
     let size = region.len();
     let mut book = BOOK.lock();
     book.quarantine = Quarantine::new(&mut region, size / 8);
-    if DEPTH > 0 {
+    if DEPTH != 0 {
         book.origins = Table::new(arena::carve(&mut region, (size / 4).min(1 << 20)));
     }
     book.records = Table::new(region);
