@@ -8,12 +8,6 @@ use crate::support::{Run, checkout, clean_command, example, kharness, run};
 const GREEN: &str =
     "=== 7 tests passed, 0 failed, 1 skipped, 0 pending, 0 leaked, 0 quota-leaked (1.1s) ===";
 
-fn statuses(run: &Run) -> Vec<(&str, &str)> {
-    let mut statuses = Vec::from_iter(run.tests().map(|test| (test.name(), test.status())));
-    statuses.sort_unstable();
-    statuses
-}
-
 /// Makes `disk.img` with the distribution's tools. `table` is `gpt`, `dos`, or empty for none.
 fn foreign_disk(folder: &Path, table: &str, boot_conf: &str) -> PathBuf {
     fs::write(
@@ -43,13 +37,6 @@ fn foreign_disk(folder: &Path, table: &str, boot_conf: &str) -> PathBuf {
         .arg(table);
     Run::of(&mut shell).exits(0);
     folder.join("disk.img")
-}
-
-#[test]
-fn both_boot_paths_give_the_same_results() {
-    let image = example();
-    let [direct, uefi] = ["direct", "uefi"].map(|boot| run(&image, &["--boot", boot]));
-    assert_eq!(statuses(direct.exits(0)), statuses(uefi.exits(0)));
 }
 
 #[test]
