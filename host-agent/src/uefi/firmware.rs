@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -17,6 +17,7 @@ const DESCRIPTIONS: [&str; 3] = [
 
 /// QEMU's arguments for the firmware. No file is written to, and a snapshot holds all the state.
 pub fn firmware(settings: &Settings) -> Result<Vec<OsString>> {
+    let arch = settings.arch.unwrap_or(Arch::X86_64);
     if let Some(path) = &settings.firmware {
         fs::File::open(path).map_err(|error| {
             Error::usage(
@@ -24,9 +25,13 @@ pub fn firmware(settings: &Settings) -> Result<Vec<OsString>> {
                 "correct `firmware` in kharness.toml, or remove it to use the distribution's",
             )
         })?;
-        return Ok(vec!["-bios".into(), path.into()]);
+        // `-bios` refuses an OVMF_CODE file, and the flash of other machines wants a padded one.
+        return Ok(match arch {
+            Arch::X86_64 | Arch::I386 => read_only_flash(&path.to_string_lossy(), "raw").into(),
+            _ => vec!["-bios".into(), path.into()],
+        });
     }
-    let arch = settings.arch.unwrap_or(Arch::X86_64).name();
+    let arch = arch.name();
     let folders = DESCRIPTIONS.iter().flat_map(fs::read_dir);
     let mut descriptions: Vec<_> = folders.flatten().flatten().map(|f| f.path()).collect();
     descriptions.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
@@ -56,14 +61,16 @@ fn flash(description: &Path, arch: &str) -> Option<Vec<OsString>> {
     let drive = |part: &str| {
         let part = &json["mapping"][part];
         let (file, format) = (part["filename"].as_str()?, part["format"].as_str()?);
-        // Read-only, the variables too: the firmware then keeps them in RAM.
-        let options = format!(
-            "if=pflash,readonly=on,format={format},file={}",
-            file.replace(',', ",,")
-        );
-        PathBuf::from(file)
+        Path::new(file)
             .exists()
-            .then(|| ["-drive".into(), options.into()])
+            .then(|| read_only_flash(file, format))
     };
     fits.then_some([drive("executable")?, drive("nvram-template")?].concat())
+}
+
+/// Firmware that cannot write its variables keeps them in RAM.
+fn read_only_flash(file: &str, format: &str) -> [OsString; 2] {
+    let file = file.replace(',', ",,");
+    let options = format!("if=pflash,readonly=on,format={format},file={file}");
+    ["-drive".into(), options.into()]
 }

@@ -173,3 +173,19 @@ fn two_first_runs_share_one_build_of_the_loader_and_change_no_file() {
     assert!(fs::read(&kernel).unwrap() == before);
     assert_eq!(fs::read(&boot_conf).unwrap(), b"test_suite=fs");
 }
+
+#[test]
+fn the_settings_can_name_the_firmware() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = folder.path().join("kharness.toml");
+    fs::write(&settings, "boot = 'uefi'\nfirmware = 'my, code.fd'").unwrap();
+    let arguments = ["--category", "boot", "--config", settings.to_str().unwrap()];
+    run(&example(), &arguments)
+        .exits(2)
+        .says("cannot read the firmware");
+
+    let usual = kharness_host::uefi::firmware(&Default::default()).unwrap();
+    let (_, code) = usual[1].to_str().unwrap().split_once("file=").unwrap();
+    fs::copy(code, folder.path().join("my, code.fd")).unwrap();
+    run(&example(), &arguments).exits(0);
+}
