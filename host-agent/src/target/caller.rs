@@ -1,0 +1,251 @@
+//! The host's end of [`kharness_protocol::remote`]: one call at a time, sent until it is answered.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use kharness_protocol::event::{Event, NoteKind, Part};
+use kharness_protocol::frame::{self, Key};
+use kharness_protocol::remote::{Call, State, Verb};
+use kharness_protocol::request::Request;
+
+use super::{Console, Deadline, lock};
+use crate::error::{Error, Result};
+use crate::image::Kernel;
+use crate::machine::Machine;
+use crate::native::decoder::{Decoder, Piece};
+use crate::native::{Note, Renderer};
+use crate::report::text::located;
+use crate::symbols::Symbols;
+
+/// The least and the most time before a call is sent again.
+const PATIENCE: (Duration, Duration) = (Duration::from_millis(30), Duration::from_secs(1));
+
+/// What this boot of the kernel has said.
+#[derive(Default)]
+struct Heard {
+    sequence: Option<u8>,
+    reply: Option<(u32, State, Vec<u8>)>,
+    /// How far the image was moved, once the kernel has said.
+    slide: u64,
+    /// Whether it has answered a call, after which a greeting means another boot.
+    is_serving: bool,
+    /// Failed checks and crash reports, by their ids.
+    notes: BTreeMap<u8, Note>,
+    /// Why it will answer no more calls.
+    end: Option<&'static str>,
+}
+
+impl Heard {
+    fn take(&mut self, sequence: u8, event: Event, kernel: &Kernel) {
+        let is_repeat = self.sequence.replace(sequence) == Some(sequence);
+        match event {
+            Event::Reply(reply) => {
+                match reply.state {
+                    State::Booted { .. } if self.is_serving => {
+                        self.end = Some("the kernel rebooted")
+                    }
+                    State::Booted { anchor } => self.slide = anchor.wrapping_sub(kernel.anchor),
+                    _ => self.is_serving |= reply.number > 0,
+                }
+                self.reply = Some((reply.number, reply.state, reply.bytes.to_vec()));
+            }
+            Event::Note { id, part } if !is_repeat => {
+                if let Part::Open {
+                    kind: kind @ (NoteKind::Problem | NoteKind::Panic),
+                    ..
+                } = part
+                {
+                    self.notes.insert(id, Note::new(kind, ""));
+                }
+                if let Some(note) = self.notes.get_mut(&id) {
+                    note.add(part, self.slide);
+                }
+            }
+            Event::Halted { .. } => self.end = Some("the kernel crashed"),
+            Event::Hello { .. } => self.end = Some(NO_REMOTE),
+            _ => {}
+        }
+    }
+}
+
+const NO_REMOTE: &str = "the kernel offers no commands";
+
+/// A kernel that takes calls. Dropping it stops the machine.
+pub(super) struct Caller {
+    pub console: Console,
+    kernel: &'static Kernel<'static>,
+    heard: Arc<Mutex<Heard>>,
+    key: Key,
+    number: u32,
+    patience: Duration,
+}
+
+impl Caller {
+    pub fn start(
+        machine: Box<dyn Machine>,
+        kernel: &'static Kernel<'static>,
+        deadline: Deadline,
+    ) -> Result<Self> {
+        let request = Request {
+            run_id: fastrand::u32(..),
+            twice: machine.is_noisy(),
+            remote: true,
+            ..Request::default()
+        };
+        let heard = Arc::<Mutex<Heard>>::default();
+        let (mut decoder, hearer) = (Decoder::new(request.run_id), Arc::clone(&heard));
+        let sieve = move |bytes: &[u8], keep: &mut dyn FnMut(&[u8])| {
+            decoder.feed(bytes, &mut |piece| match piece {
+                Piece::Text(text) => keep(text),
+                Piece::Frame(sequence, event) => lock(&hearer).take(sequence, event, kernel),
+            });
+        };
+        let body = request
+            .encode(&mut [0; _])
+            .expect("it has no text")
+            .to_vec();
+        let mut caller = Self {
+            console: Console::start_sieved(machine, body, Box::new(sieve))?,
+            kernel,
+            heard,
+            key: Key::to_kernel(request.run_id),
+            number: 0,
+            patience: PATIENCE.0,
+        };
+        caller.greet(deadline)?;
+        Ok(caller)
+    }
+
+    pub fn restart(&mut self, deadline: Deadline) -> Result<()> {
+        let heard = Arc::clone(&self.heard);
+        self.console.boot(move |machine| {
+            *lock(&heard) = Heard::default();
+            machine.reset()
+        })?;
+        self.greet(deadline)
+    }
+
+    fn greet(&mut self, deadline: Deadline) -> Result<()> {
+        let patience = self.patience;
+        self.number = 0;
+        let greeted = self.exchange(Verb::Words(0), &[], "the kernel's boot", deadline);
+        self.patience = patience;
+        // Every greeting that is still on the line comes before this reply.
+        let answered = greeted.and_then(|_| self.call(Verb::Words(0), &[], "the kernel", deadline));
+        answered
+            .map(drop)
+            .map_err(|error| error.with_detail(&self.console.last_words()))
+    }
+
+    /// Gives the reply's state and bytes. `what` is what the user is waiting for.
+    pub fn call(
+        &mut self,
+        verb: Verb,
+        bytes: &[u8],
+        what: &str,
+        deadline: Deadline,
+    ) -> Result<(State, Vec<u8>)> {
+        self.number = self.number.checked_add(1).unwrap_or(1);
+        let reply = self.exchange(verb, bytes, what, deadline);
+        if reply.is_err() {
+            // Any other call cancels a command that is still running.
+            self.number = self.number.checked_add(1).unwrap_or(1);
+            let _ = self.send(Verb::Words(0), &[]);
+        }
+        reply
+    }
+
+    fn send(&self, verb: Verb, bytes: &[u8]) -> Result<()> {
+        let number = self.number;
+        let buffer = &mut [0; _];
+        let frame = frame::encode(
+            &Call {
+                number,
+                verb,
+                bytes,
+            },
+            self.key,
+            buffer,
+        );
+        self.console.send(frame.expect("a chunk fits"))
+    }
+
+    fn exchange(
+        &mut self,
+        verb: Verb,
+        bytes: &[u8],
+        what: &str,
+        deadline: Deadline,
+    ) -> Result<(State, Vec<u8>)> {
+        let (mut sent, mut tries) = (Instant::now(), 0);
+        loop {
+            if let Some(reply) = self.take_reply(what)? {
+                // On a slow line the first try was only slow, so the doubled patience stays.
+                if tries == 1 {
+                    self.patience = (self.patience / 2).max(3 * sent.elapsed());
+                    self.patience = self.patience.clamp(PATIENCE.0, PATIENCE.1);
+                }
+                return Ok(reply);
+            }
+            self.console
+                .check_running()
+                .map_err(|error| self.lost(error.cause(), what))?;
+            let wait = deadline
+                .tick(what)
+                .map_err(|error| error.with_detail(&self.findings()))?;
+            if tries == 0 || sent.elapsed() >= self.patience {
+                if tries > 0 {
+                    self.patience = PATIENCE.1.min(2 * self.patience);
+                }
+                self.send(verb, bytes)?;
+                (sent, tries) = (Instant::now(), tries + 1);
+            }
+            self.console.listen(wait.min(Duration::from_millis(10)))?;
+        }
+    }
+
+    fn take_reply(&self, what: &str) -> Result<Option<(State, Vec<u8>)>> {
+        let mut heard = lock(&self.heard);
+        let is_ours = |(number, state, _): &mut (u32, State, Vec<u8>)| {
+            *number == self.number && (*number > 0 || matches!(state, State::Booted { .. }))
+        };
+        let (reply, end, has_notes) = (
+            heard.reply.take_if(is_ours),
+            heard.end,
+            !heard.notes.is_empty(),
+        );
+        drop(heard);
+        match (end, reply) {
+            (Some(NO_REMOTE), _) => Err(Error::usage(
+                NO_REMOTE,
+                "turn on the feature kharness/remote, and set `read` and `remote` in its `Platform`",
+            )),
+            (Some(end), _) => Err(self.lost(end, what)),
+            (None, Some(_)) if has_notes => Err(self.lost("a check failed in the kernel", what)),
+            (None, reply) => Ok(reply.map(|(_, state, bytes)| (state, bytes))),
+        }
+    }
+
+    fn lost(&self, why: &str, what: &str) -> Error {
+        let error = Error::cannot_run(format!("no answer for {what}: {why}"), super::REVIVE);
+        error.with_detail(&self.findings())
+    }
+
+    /// What the kernel has reported since the last call of this, with symbols.
+    fn findings(&self) -> String {
+        let notes = std::mem::take(&mut lock(&self.heard).notes);
+        let render = |note| {
+            let (kernel, symbols) = (self.kernel, Symbols::new(&self.kernel.elf));
+            let finding = Renderer { kernel, symbols }.finding(note, None, &mut None);
+            format!("{}\n", located(&finding))
+        };
+        notes.into_values().map(render).collect()
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.console.close();
+    }
+}
