@@ -89,6 +89,7 @@ impl Ledger {
         }
     }
 
+    #[inline(always)]
     fn is(&self, other: &Self) -> bool {
         core::ptr::eq(self, other)
     }

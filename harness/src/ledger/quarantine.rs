@@ -5,6 +5,7 @@ use core::alloc::Layout;
 
 use super::HEAP;
 use super::book::BOOK;
+use super::tracked::Inner;
 use crate::arena::{self, Region};
 
 pub const ON: bool = crate::ENABLED && cfg!(feature = "red-zones");
@@ -12,8 +13,17 @@ pub const ON: bool = crate::ENABLED && cfg!(feature = "red-zones");
 /// The bytes added after each block.
 pub const RED_ZONE: usize = if ON { 16 } else { 0 };
 
-const RED_WORD: u64 = u64::from_ne_bytes([0xfd; 8]);
-const POISON_WORD: u64 = u64::from_ne_bytes([0xdd; 8]);
+const RED_BYTE: u8 = 0xfd;
+const POISON_BYTE: u8 = 0xdd;
+
+/// As many bytes as a red zone, at any alignment. Reaching them through a plain pointer spares
+/// the checks that `read_unaligned` has in a debug build.
+#[repr(C, packed)]
+#[derive(Clone, Copy, PartialEq)]
+struct Stripe(u128);
+
+const RED: Stripe = Stripe(u128::from_ne_bytes([RED_BYTE; 16]));
+const POISON: Stripe = Stripe(u128::from_ne_bytes([POISON_BYTE; 16]));
 
 /// Only this much of a block is poisoned, which bounds the cost of a free.
 const POISONED: usize = 4096;
@@ -25,8 +35,7 @@ pub struct Freed {
     pub block: *mut u8,
     /// With the red zone.
     pub layout: Layout,
-    pub allocator: *const (),
-    pub dealloc: unsafe fn(*const (), *mut u8, Layout),
+    pub inner: Inner,
 }
 
 // SAFETY: the block has no other owner, and the allocator is a `Sync` static.
@@ -100,7 +109,7 @@ pub fn drain() -> bool {
 pub unsafe fn paint_red_zone(end: *mut u8) {
     if ON {
         // SAFETY: the caller's promise.
-        unsafe { end.cast::<[u64; 2]>().write_unaligned([RED_WORD; 2]) };
+        unsafe { *end.cast() = RED };
     }
 }
 
@@ -121,26 +130,25 @@ pub unsafe fn retire_red_zone(end: *mut u8) -> RedZone {
     if !ON {
         return RedZone::Intact;
     }
-    let zone = end.cast::<[u64; 2]>();
     // SAFETY: the caller's promise.
-    match unsafe { zone.read_unaligned() } {
-        [RED_WORD, RED_WORD] => {
-            // SAFETY: as above.
-            unsafe { zone.write_unaligned([POISON_WORD; 2]) };
-            RedZone::Intact
-        }
-        [_, POISON_WORD] => RedZone::Poisoned,
-        _ => RedZone::Overwritten,
+    let zone = unsafe { &mut *end.cast::<Stripe>() };
+    if *zone == RED {
+        *zone = POISON;
+        RedZone::Intact
+    } else if zone.0.to_ne_bytes()[8..] == [POISON_BYTE; 8] {
+        // The allocator may have written over the first half.
+        RedZone::Poisoned
+    } else {
+        RedZone::Overwritten
     }
 }
 
 impl Freed {
-    /// The red zone makes up for a last word that is only partly the block's.
+    /// The red zone makes up for a last stripe that is only partly the block's.
     #[inline(always)]
-    fn words(&self) -> impl Iterator<Item = *mut u64> {
-        let words = self.layout.size().min(POISONED) / size_of::<u64>();
-        let start = self.block.cast::<u64>();
-        (0..words).map(move |index| start.wrapping_add(index))
+    fn stripes(&self) -> *mut [Stripe] {
+        let count = self.layout.size().min(POISONED) / size_of::<Stripe>();
+        core::ptr::slice_from_raw_parts_mut(self.block.cast(), count)
     }
 
     /// # Safety
@@ -148,10 +156,9 @@ impl Freed {
     #[inline(always)]
     pub unsafe fn poison(&self) {
         // Hidden from the optimiser, or it calls `memset`, which is slower under emulation.
-        let poison = core::hint::black_box(POISON_WORD);
-        // SAFETY: the words lie inside the block.
-        self.words()
-            .for_each(|word| unsafe { word.write_unaligned(poison) });
+        let poison = core::hint::black_box(POISON);
+        // SAFETY: the stripes lie inside the block.
+        unsafe { &mut *self.stripes() }.fill(poison);
     }
 
     /// Checks the poison, and hands the block back to its allocator.
@@ -160,18 +167,19 @@ impl Freed {
     /// The block was poisoned, and is in no queue.
     #[inline(always)]
     pub unsafe fn let_go(self) {
-        // SAFETY: the words lie inside the block, which is still allocated.
-        let damage = |word: *mut u64| unsafe { word.read_unaligned() } ^ POISON_WORD;
-        if let Some(word) = self.words().find(|&word| damage(word) != 0) {
-            let byte = damage(word).to_ne_bytes().iter().position(|&b| b != 0);
-            self.report_write(word.addr() - self.block.addr() + byte.unwrap_or(0));
+        // SAFETY: the stripes lie inside the block, which is still allocated.
+        let stripes = unsafe { &*self.stripes() };
+        if stripes.iter().any(|stripe| *stripe != POISON) {
+            self.report_write(stripes);
         }
         // SAFETY: the block came from this allocator with this layout.
-        unsafe { (self.dealloc)(self.allocator, self.block, self.layout) };
+        unsafe { (*self.inner).dealloc(self.block, self.layout) };
     }
 
     #[cold]
-    fn report_write(self, offset: usize) {
+    fn report_write(self, stripes: &[Stripe]) {
+        let bytes = stripes.iter().flat_map(|stripe| stripe.0.to_ne_bytes());
+        let offset = bytes.take_while(|&byte| byte == POISON_BYTE).count();
         let size = self.layout.size() - RED_ZONE;
         let what = format_args!(
             "use after free: a write at offset {offset} of a freed block of {size} bytes"

@@ -42,13 +42,14 @@ impl<A> Deref for Tracked<A> {
 }
 
 // SAFETY: every block comes from `A` and goes back to it with the same, padded, layout.
-unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
+unsafe impl<A: GlobalAlloc + 'static> GlobalAlloc for Tracked<A> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        registry::declare_tracked_heap();
         // SAFETY: the caller's promises are those that both need.
         unsafe {
             if ENABLED {
-                self.allocate(layout)
+                allocate(&self.0, layout)
             } else {
                 self.0.alloc(layout)
             }
@@ -57,12 +58,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
 
     #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        registry::declare_tracked_heap();
         // SAFETY: as in `alloc`, and a block that is not null has the layout's size.
         unsafe {
             if !ENABLED {
                 return self.0.alloc_zeroed(layout);
             }
-            let block = self.allocate(layout);
+            let block = allocate(&self.0, layout);
             if !block.is_null() {
                 block.write_bytes(0, layout.size());
             }
@@ -75,7 +77,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
         // SAFETY: as in `alloc`.
         unsafe {
             if ENABLED {
-                self.free(block, layout);
+                free(&self.0, block, layout);
             } else {
                 self.0.dealloc(block, layout);
             }
@@ -87,7 +89,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
         // SAFETY: as in `alloc`.
         unsafe {
             if ENABLED {
-                self.reallocate(block, layout, new_size)
+                reallocate(&self.0, block, layout, new_size)
             } else {
                 self.0.realloc(block, layout, new_size)
             }
@@ -95,104 +97,113 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
     }
 }
 
+/// The allocator inside a [`Tracked`]. The functions that take one are not generic, so they are
+/// compiled once, with this crate.
+pub type Inner = *const dyn GlobalAlloc;
+
+/// A block with its red zone, not yet in the ledger.
+///
+/// # Safety
+/// As for [`GlobalAlloc::alloc`], and `inner` is live.
 #[inline(always)]
-fn padded(layout: Layout) -> Option<Layout> {
-    Layout::from_size_align(layout.size() + RED_ZONE, layout.align()).ok()
+unsafe fn obtain(inner: Inner, layout: Layout) -> *mut u8 {
+    let padded = Layout::from_size_align(layout.size().wrapping_add(RED_ZONE), layout.align());
+    let Some(padded) = padded.ok().filter(|_| !fault::HEAP.should_fail()) else {
+        return ptr::null_mut();
+    };
+    loop {
+        // SAFETY: the padded size is not 0, and leaves room for the red zone.
+        unsafe {
+            let block = (*inner).alloc(padded);
+            if !block.is_null() {
+                quarantine::paint_red_zone(block.wrapping_add(layout.size()));
+                return block;
+            }
+        }
+        if !quarantine::drain() {
+            return ptr::null_mut();
+        }
+    }
 }
 
-impl<A: GlobalAlloc> Tracked<A> {
-    /// A block with its red zone, not yet in the ledger.
-    #[inline(always)]
-    unsafe fn obtain(&self, layout: Layout) -> *mut u8 {
-        let Some(padded) = padded(layout).filter(|_| !fault::HEAP.should_fail()) else {
-            return ptr::null_mut();
-        };
-        loop {
-            // SAFETY: the padded size is not 0, and leaves room for the red zone.
-            unsafe {
-                let block = self.0.alloc(padded);
-                if !block.is_null() {
-                    quarantine::paint_red_zone(block.add(layout.size()));
-                    return block;
-                }
-            }
-            if !quarantine::drain() {
-                return ptr::null_mut();
-            }
-        }
+/// # Safety
+/// As for [`obtain`].
+#[inline(never)]
+unsafe fn allocate(inner: Inner, layout: Layout) -> *mut u8 {
+    // SAFETY: the caller's promise.
+    let block = unsafe { obtain(inner, layout) };
+    if !block.is_null() && book::is_open() {
+        book::acquire(&HEAP, block.addr() as u64, layout.size(), Walk::here());
     }
+    block
+}
 
-    #[inline(never)]
-    unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
-        registry::declare_tracked_heap();
-        // SAFETY: the caller's promise.
-        let block = unsafe { self.obtain(layout) };
-        if !block.is_null() && book::is_open() {
-            book::acquire(&HEAP, block.addr() as u64, layout.size(), Walk::here());
+/// Always moves the block, so that a stale pointer meets poison.
+///
+/// # Safety
+/// As for [`GlobalAlloc::realloc`], and `old` came from `inner` through [`obtain`].
+#[inline(never)]
+unsafe fn reallocate(inner: Inner, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+    // SAFETY: the caller promises a valid new layout and a live old block.
+    let (new, record) = unsafe {
+        let new = obtain(
+            inner,
+            Layout::from_size_align_unchecked(new_size, layout.align()),
+        );
+        if new.is_null() {
+            return new;
         }
-        block
-    }
-
-    /// Always moves the block, so that a stale pointer meets poison.
-    #[inline(never)]
-    unsafe fn reallocate(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: `GlobalAlloc::realloc` promises a valid new layout and a live old block.
-        let (new, record) = unsafe {
-            let new = self.obtain(Layout::from_size_align_unchecked(new_size, layout.align()));
-            if new.is_null() {
-                return new;
-            }
-            ptr::copy(old, new, layout.size().min(new_size));
-            (new, self.free(old, layout))
+        ptr::copy(old, new, layout.size().min(new_size));
+        (new, free(inner, old, layout))
+    };
+    if let Some(record) = record {
+        let growth = if super::is_permanent() && record.amount <= 0 {
+            0
+        } else {
+            new_size as isize - layout.size() as isize
         };
-        if let Some(record) = record {
-            let growth = if super::is_permanent() && record.amount <= 0 {
-                0
-            } else {
-                new_size as isize - layout.size() as isize
+        BOOK.lock()
+            .carry_over(record, new.addr() as u64, growth, Walk::here());
+    }
+    new
+}
+
+/// Gives the block's record, if a test is running and the free was sound.
+///
+/// # Safety
+/// `block` came from `inner` through [`obtain`] with this layout, and `inner` is in a static.
+#[inline(never)]
+unsafe fn free(inner: Inner, block: *mut u8, layout: Layout) -> Option<Record> {
+    // SAFETY: the caller's promise: `obtain` made this layout, and a red zone at `end`.
+    unsafe {
+        let (size, end) = (layout.size(), block.wrapping_add(layout.size()));
+        let layout = Layout::from_size_align_unchecked(size.wrapping_add(RED_ZONE), layout.align());
+        if !book::is_open() {
+            quarantine::retire_red_zone(end);
+            (*inner).dealloc(block, layout);
+            return None;
+        }
+        let id = block.addr() as u64;
+        let mut book = BOOK.lock();
+        let record = book.release(&HEAP, id, Walk::here())?;
+        let zone = quarantine::retire_red_zone(end);
+        if zone != RedZone::Intact {
+            report_red_zone(&book, zone, id, size, Walk::here());
+        } else if quarantine::ON {
+            let freed = Freed {
+                block,
+                layout,
+                inner,
             };
-            BOOK.lock()
-                .carry_over(record, new.addr() as u64, growth, Walk::here());
+            freed.poison();
+            let leaving = book.quarantine.push(freed);
+            drop(book);
+            leaving.inspect(|freed| freed.let_go());
+        } else {
+            drop(book);
+            (*inner).dealloc(block, layout);
         }
-        new
-    }
-
-    /// Gives the block's record, if a test is running and the free was sound.
-    #[inline(never)]
-    unsafe fn free(&self, block: *mut u8, layout: Layout) -> Option<Record> {
-        let freed = Freed {
-            block,
-            layout: padded(layout)?,
-            allocator: ptr::from_ref(&self.0).cast(),
-            // SAFETY: `allocator` is the `&A` above, in a static.
-            dealloc: |allocator, block, layout| unsafe {
-                (*allocator.cast::<A>()).dealloc(block, layout);
-            },
-        };
-        // SAFETY: the caller gives up a block from `obtain`, which has a red zone.
-        unsafe {
-            if !book::is_open() {
-                quarantine::retire_red_zone(block.add(layout.size()));
-                self.0.dealloc(block, freed.layout);
-                return None;
-            }
-            let id = block.addr() as u64;
-            let mut book = BOOK.lock();
-            let record = book.release(&HEAP, id, Walk::here())?;
-            let zone = quarantine::retire_red_zone(block.add(layout.size()));
-            if zone != RedZone::Intact {
-                report_red_zone(&book, zone, id, layout.size(), Walk::here());
-            } else if quarantine::ON {
-                freed.poison();
-                let leaving = book.quarantine.push(freed);
-                drop(book);
-                leaving.inspect(|freed| freed.let_go());
-            } else {
-                drop(book);
-                self.0.dealloc(block, freed.layout);
-            }
-            Some(record)
-        }
+        Some(record)
     }
 }
 
