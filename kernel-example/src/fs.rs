@@ -72,6 +72,7 @@ impl FileSystem {
             return Err(Error::AlreadyExists);
         }
         entries[index].0 = try_string(to)?;
+        log::trace!(info, "renamed {=str} to {=str}", from, to);
         Ok(())
     }
 

@@ -13,6 +13,17 @@ macro_rules! log {
     };
 }
 
+/// Logs through defmt, which sends a number and the arguments and leaves the text in the ELF file
+/// for the agent. The harness is the only defmt logger here, so other builds leave the line out.
+macro_rules! trace {
+    ($level:ident, $($message:tt)+) => {
+        if kharness::ENABLED {
+            defmt::$level!($($message)+);
+        }
+    };
+}
+pub(crate) use trace;
+
 /// Logs a line. During a test run the harness takes it, and shows it under the running test.
 pub fn write(subsystem: &str, message: fmt::Arguments) {
     static WHOLE_LINES: Lock<()> = Lock::new(());

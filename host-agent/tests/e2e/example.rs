@@ -150,3 +150,14 @@ fn without_the_feature_it_boots_and_holds_nothing_of_the_harness() {
     let run = bare_qemu(&plain, &["-M", "microvm,acpi=off", "-smp", "4"]);
     run.exits(PASSED).says("[boot] hello from CPU 3");
 }
+
+#[test]
+fn defmt_lines_are_decoded_under_the_test_that_wrote_them() {
+    let (rename, fill) = ("renaming_replaces_no_file", "one_free_slot_is_too_few");
+    let run = run(&example(), &[rename, fill]);
+    let renamed = run.exits(0).test(rename).log();
+    assert_eq!(renamed.trim(), "INFO renamed notes to diary");
+    let filled = run.test(&format!("{fill}_for_a_pipe")).log();
+    let lines = Vec::from_iter(filled.lines());
+    assert_eq!(lines, ["WARN all 256 handles are in use"; 2]);
+}

@@ -170,6 +170,7 @@ impl Slots {
         let free = self.0.iter().position(|slot| slot.entry.is_none());
         let index = free.unwrap_or(self.0.len());
         if index == MAX_HANDLES {
+            log::trace!(warn, "all {=usize} handles are in use", index);
             return Err(Error::LimitReached);
         }
         if free.is_none() {

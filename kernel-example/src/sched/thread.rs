@@ -9,7 +9,7 @@ use super::{current_bit, processor, slot_of};
 use crate::arch::cpu::{self, MAX_CPUS};
 use crate::arch::{clock, context, smp};
 use crate::mm::{Shared, fallible::try_box, stack::Stack};
-use crate::{Error, Result};
+use crate::{Error, Result, log};
 
 /// How many spawned threads can exist at once.
 pub const MAX_SPAWNED: usize = MAX_THREADS - MAX_CPUS;
@@ -142,6 +142,7 @@ pub fn spawn_raw(entry: fn(usize), argument: usize, cpu: usize) -> Result<u64> {
     let mut table = TABLE.lock();
     let slot = MAX_CPUS + (table.taken >> MAX_CPUS).trailing_ones() as usize;
     if slot == MAX_THREADS {
+        log::trace!(warn, "no slot for a thread on CPU {=usize}", cpu);
         return Err(Error::LimitReached);
     }
     let stack = Stack::for_thread(slot);
