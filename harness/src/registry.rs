@@ -80,16 +80,16 @@ impl Fixture {
     }
 }
 
-/// Puts an entry in a link section.
+/// Puts an entry in a link section. The host knows a library that has tests by the entry's name.
 #[cfg(feature = "enabled")]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __register {
-    ($section:literal, $kind:ident $($value:tt)*) => {
+    ($section:literal, $name:ident: $kind:ident $($value:tt)*) => {
         const _: () = {
             #[used]
             #[unsafe(link_section = $section)]
-            static __KHARNESS_ENTRY: $crate::__private::$kind = $crate::__private::$kind $($value)*;
+            static $name: $crate::__private::$kind = $crate::__private::$kind $($value)*;
         };
     };
 }
@@ -99,7 +99,7 @@ macro_rules! __register {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __register {
-    ($section:literal, $kind:ident $($value:tt)*) => {
+    ($section:literal, $name:ident: $kind:ident $($value:tt)*) => {
         const _: $crate::__private::$kind = $crate::__private::$kind $($value)*;
     };
 }

@@ -44,6 +44,11 @@ pub fn interrupted() -> bool {
 /// Makes the child die with the thread that spawns it, even after SIGKILL, and gives it a process
 /// group of its own, so that Ctrl-C reaches us alone.
 pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
+    die_with_this_thread(command.process_group(0))
+}
+
+/// Makes the child die with the thread that spawns it, even after SIGKILL.
+pub fn die_with_this_thread(command: &mut Command) -> &mut Command {
     let parent = getpid();
     let tie = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -55,7 +60,7 @@ pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
         }
     };
     // SAFETY: `tie` makes two system calls and does not allocate, so it may run after a fork.
-    unsafe { command.process_group(0).pre_exec(tie) }
+    unsafe { command.pre_exec(tie) }
 }
 
 /// Lets the child inherit `fd` under its present number. Ours closes when `command` is dropped.
@@ -84,8 +89,28 @@ impl PrivateFile {
 
     /// The path by which another program of this user opens the file while we hold it.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+        path_of(&self.0)
     }
+}
+
+/// A path that opens `file` anew while we hold it, even if it has no name.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
+}
+
+/// A temporary folder that only this user can enter.
+pub fn private_folder() -> io::Result<tempfile::TempDir> {
+    private_folder_in(&std::env::temp_dir())
+}
+
+/// Text that is the same for all children of one process, and for no others.
+pub fn parent_identity() -> String {
+    const START_TIME: usize = 19;
+    let parent = std::os::unix::process::parent_id();
+    let status = std::fs::read_to_string(format!("/proc/{parent}/stat")).unwrap_or_default();
+    let after_name = status.rsplit(')').next().unwrap_or_default();
+    let started = after_name.split_whitespace().nth(START_TIME);
+    format!("{parent} {}", started.unwrap_or_default())
 }
 
 /// Whether `file` belongs to someone other than this user, root and the owner of `project`.
@@ -196,12 +221,16 @@ pub fn has_hardware_kvm() -> bool {
 
 /// A folder that only this user can enter, with a path short enough for a Unix socket.
 pub fn private_socket_folder() -> io::Result<tempfile::TempDir> {
+    private_folder_in(Path::new("/tmp"))
+}
+
+fn private_folder_in(parent: &Path) -> io::Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     let mut folder = tempfile::Builder::new();
     folder
         .prefix("kharness-")
         .permissions(private)
-        .tempdir_in("/tmp")
+        .tempdir_in(parent)
 }
 
 /// Sends `bytes`, and a copy of `fd` with them.

@@ -19,7 +19,7 @@ pub fn expand(stage: &str, options: TokenStream, item: TokenStream) -> Result<To
     let call = function.call(TokenStream::new());
     Ok(quote! {
         #function
-        ::kharness::__register!("kharness_fixtures", Fixture {
+        ::kharness::__register!("kharness_fixtures", __KHARNESS_FIXTURE: Fixture {
             run: #call,
             module: ::core::module_path!(),
             stage: ::kharness::__private::Stage::#stage,

@@ -66,7 +66,7 @@ fn entry(name: &str, call: TokenStream, options: &Options) -> TokenStream {
     let flags = flags.iter().filter(|(set, _)| *set);
     let flags = flags.map(|(_, name)| quote::format_ident!("{name}"));
     quote! {
-        ::kharness::__register!("kharness_tests", Test::new(
+        ::kharness::__register!("kharness_tests", __KHARNESS_TEST: Test::new(
             #call,
             ::core::concat!(
                 ::core::module_path!(), #before_file, ::core::file!(), "\0", ::core::line!(), #after_line

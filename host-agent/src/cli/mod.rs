@@ -11,6 +11,7 @@ mod policy;
 mod recap;
 pub mod reports;
 mod run;
+mod runner;
 mod screen;
 mod system;
 mod target;
@@ -42,6 +43,8 @@ enum Command {
     List(list::Args),
     Coverage(coverage::Args),
     Disk(disk::Args),
+    /// Is the runner of cargo and nextest: like `run`, with libtest's arguments
+    Runner(Box<runner::Args>),
     /// Says what this machine lacks, and how to get it
     Doctor(doctor::Args),
     /// Checks that test code calls no live boot code, and has no plain `#[test]`
@@ -58,6 +61,7 @@ impl Command {
             Self::List(args) => list::run(args),
             Self::Coverage(args) => coverage::run(args),
             Self::Disk(args) => disk::run(args),
+            Self::Runner(args) => runner::run(*args),
             Self::Doctor(args) => doctor::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Parse(args) => parse::run(args),

@@ -64,6 +64,11 @@ impl<'a> Test<'a> {
         (self.flags & flag != 0).then(|| Description::parse(self.text))
     }
 
+    /// The crate that it is in.
+    pub fn crate_name(&self) -> &'a str {
+        self.module.split(':').next().unwrap_or_default()
+    }
+
     /// Why it is ignored, if it is. The reason may be empty.
     pub fn ignored(&self) -> Option<&'a str> {
         Some(self.described_if(flags::IGNORED)?.ignore_reason)
@@ -114,6 +119,11 @@ impl<'a> Kernel<'a> {
             anchor: block.address,
             blocks,
         })
+    }
+
+    /// Whether the linker script discarded the tests or merged them into another section.
+    pub(super) fn lost_its_test_section(&self) -> bool {
+        self.elf.file.section_by_name(registry::SECTION).is_none()
     }
 
     /// The categories that have tests, sorted.

@@ -27,6 +27,17 @@ pub struct Block {
     pub address: u64,
 }
 
+/// How an x86 kernel is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// By the PVH protocol, which QEMU and our UEFI loader speak.
+    Pvh,
+    /// By Multiboot 1, in a form that QEMU loads.
+    Multiboot,
+    /// By this command of GRUB's.
+    Grub(&'static str),
+}
+
 impl<'a> Elf<'a> {
     /// Parses the headers.
     pub fn parse(bytes: &'a [u8]) -> object::Result<Self> {
@@ -89,7 +100,7 @@ impl<'a> Elf<'a> {
     }
 
     /// Whether it has the note that gives a PVH entry point.
-    pub fn has_pvh_entry(&self) -> bool {
+    fn has_pvh_entry(&self) -> bool {
         const XEN_ELFNOTE_PHYS32_ENTRY: u32 = 18;
         fn search<H: FileHeader>(file: &ElfFile<H>) -> bool {
             let endian = file.endian();
@@ -105,12 +116,50 @@ impl<'a> Elf<'a> {
         }
     }
 
-    /// Whether it has a Multiboot 1 header where a loader looks for one.
-    pub fn has_multiboot_header(&self) -> bool {
-        let words = self.bytes.as_chunks::<4>().0.iter().take(8192 / 4);
-        words
-            .map(|word| u32::from_le_bytes(*word))
-            .any(|word| word == 0x1bad_b002)
+    /// How a PC starts it, if it is for one and says.
+    pub fn x86_entry(&self) -> Option<Entry> {
+        const MULTIBOOT_ADDRESSES: u32 = 1 << 16;
+        if !self.arch()?.is_x86() {
+            return None;
+        } else if self.has_pvh_entry() {
+            return Some(Entry::Pvh);
+        }
+        match multiboot_flags(self.bytes) {
+            // QEMU reads no 64-bit ELF file by Multiboot.
+            Some(flags) if !self.file.is_64() || flags & MULTIBOOT_ADDRESSES != 0 => {
+                Some(Entry::Multiboot)
+            }
+            _ if header(self.bytes, 0xe852_50d6, 32_768, 4).is_some() => {
+                Some(Entry::Grub("multiboot2"))
+            }
+            flags => flags.map(|_| Entry::Grub("multiboot")),
+        }
+    }
+
+    /// Whether it is for a Cortex-M, which runs only Thumb code.
+    pub fn is_thumb(&self) -> bool {
+        self.arch() == Some(Arch::Arm) && self.file.entry() & 1 == 1
+    }
+
+    /// Whether any of it is loaded at this physical address.
+    pub fn is_loaded_at(&self, address: u64) -> bool {
+        fn search<H: FileHeader>(file: &ElfFile<H>, address: u64) -> bool {
+            let endian = file.endian();
+            let mut headers = file.elf_program_headers().iter();
+            headers.any(|h| h.p_paddr(endian).into() == address && h.p_memsz(endian).into() > 0)
+        }
+        match &self.file {
+            object::File::Elf32(file) => search(file, address),
+            object::File::Elf64(file) => search(file, address),
+            _ => false,
+        }
+    }
+
+    /// Whether `binary` holds its code and its constants.
+    pub fn is_flattened_in(&self, binary: &[u8]) -> bool {
+        let is_fixed = |kind| matches!(kind, SectionKind::Text | SectionKind::ReadOnlyData);
+        let mut sections = self.file.sections().filter(|s| is_fixed(s.kind()));
+        sections.all(|s| memchr::memmem::find(binary, s.data().unwrap_or_default()).is_some())
     }
 
     /// The file up to the end of its last segment, with no section headers. QEMU then has no
@@ -135,4 +184,18 @@ impl<'a> Elf<'a> {
         fields.into_iter().for_each(|field| part[field].fill(0));
         part
     }
+}
+
+/// The flags of a file's Multiboot 1 header, if it has one.
+pub fn multiboot_flags(file: &[u8]) -> Option<u32> {
+    header(file, 0x1bad_b002, 8192, 3)
+}
+
+/// The word after `magic`, where that begins `count` words that add up to 0 in the first bytes.
+fn header(file: &[u8], magic: u32, within: usize, count: usize) -> Option<u32> {
+    let words = file.as_chunks::<4>().0.iter().take(within / 4);
+    let words = Vec::from_iter(words.map(|word| u32::from_le_bytes(*word)));
+    let sum = |words: &[u32]| words.iter().copied().fold(0, u32::wrapping_add);
+    let mut headers = words.windows(count);
+    Some(headers.find(|words| words[0] == magic && sum(words) == 0)?[1])
 }

@@ -1,7 +1,8 @@
 //! Finds a kharness kernel inside a disk image or an ISO, whatever its file system.
 //!
 //! Files begin on sector boundaries and image builders write them in one piece, so a scan finds
-//! the request block and the ELF header before it.
+//! the request block and the ELF header before it. In an archive or inside a boot loader only the
+//! block is found.
 
 use std::io::{self, Read};
 
@@ -47,17 +48,23 @@ fn scan(disk: &Image) -> io::Result<(Vec<u64>, Vec<u64>)> {
     let mut position = 0;
     while let Some(start) = host::seek_data(&disk.file, position)? {
         piece.clear();
-        if (&disk.file).take(PIECE).read_to_end(&mut piece)? == 0 {
+        if (&disk.file)
+            .take(PIECE + BLOCK_SIZE as u64)
+            .read_to_end(&mut piece)?
+            == 0
+        {
             break;
         }
-        for (offset, bytes) in (start..).step_by(BLOCK_SIZE).zip(piece.chunks(BLOCK_SIZE)) {
-            if bytes.starts_with(ELF_MAGIC) {
-                headers.push(offset);
-            } else if bytes.starts_with(&MAGIC) {
-                blocks.push(offset);
-            }
-        }
-        position = start + piece.len() as u64;
+        // Pieces overlap, so that a block across two of them is seen.
+        let size = piece.len().min(PIECE as usize);
+        let sectors = (start..).step_by(BLOCK_SIZE);
+        let sectors = sectors.zip(piece[..size].chunks(BLOCK_SIZE));
+        headers
+            .extend(sectors.filter_map(|(at, bytes)| bytes.starts_with(ELF_MAGIC).then_some(at)));
+        let found = memchr::memmem::find_iter(&piece, &MAGIC).filter(|&at| at < size);
+        let found = found.map(|at| start + at as u64);
+        blocks.extend(found.filter(|&at| disk.has_block_at(at)));
+        position = start + size as u64;
     }
     Ok((headers, blocks))
 }

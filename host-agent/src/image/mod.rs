@@ -1,12 +1,15 @@
 //! The file that the user names: a kernel or a disk, and the kharness tests in it.
 
+pub mod cargo;
 mod catalog;
 pub mod elf;
 mod embedded;
+pub mod recipe;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use kharness_protocol::request::{BLOCK_SIZE, BODY_OFFSET};
 use memmap2::Mmap;
 
 use crate::error::{Error, Result};
@@ -21,7 +24,7 @@ pub enum Format {
     Elf,
     /// A Linux `bzImage`.
     Linux,
-    /// Anything else is taken for a disk or an ISO.
+    /// Anything else is taken for a disk, an ISO or a raw binary.
     Disk,
 }
 
@@ -35,6 +38,8 @@ pub struct Image {
     /// What kind of file it is.
     pub format: Format,
     bytes: Mmap,
+    /// What our kernel's request block ends with, in an image that was made for this run.
+    stamp: Option<recipe::Stamp>,
 }
 
 impl Image {
@@ -67,12 +72,34 @@ impl Image {
             file,
             format,
             bytes,
+            stamp: None,
         })
     }
 
     /// The whole file.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Whether it is an ISO.
+    pub fn is_iso(&self) -> bool {
+        self.bytes.get(0x8001..0x8006) == Some(b"CD001")
+    }
+
+    /// Whether it has the marks of no file format, as a kernel from `objcopy -O binary` has not.
+    pub fn is_raw_binary(&self) -> bool {
+        let has_boot_sector = self.bytes.get(510..512) == Some(&[0x55, 0xaa]);
+        self.format == Format::Disk && !has_boot_sector && !self.is_iso()
+    }
+
+    /// Whether the request block of a kernel that has not been patched lies at `offset`.
+    fn has_block_at(&self, offset: u64) -> bool {
+        let rest = self.bytes.get(offset as usize..).unwrap_or_default();
+        let body = rest.get(BODY_OFFSET..BLOCK_SIZE).unwrap_or_default();
+        match self.stamp {
+            Some(stamp) => body.ends_with(&stamp),
+            None => body.starts_with(&[0; 64]),
+        }
     }
 
     /// The image as an ELF file.
@@ -103,8 +130,9 @@ impl Image {
             Format::Linux => return Ok(None),
             Format::Elf => {
                 let own = self.elf()?;
-                let blocks = Vec::from_iter(own.request_block().map(|block| block.offset));
-                (Some(own), blocks)
+                let block = own.request_block().map(|block| block.offset);
+                let is_ours = |&offset: &u64| self.stamp.is_none() || self.has_block_at(offset);
+                (Some(own), Vec::from_iter(block.filter(is_ours)))
             }
             Format::Disk => embedded::search(self)?,
         };
@@ -115,9 +143,12 @@ impl Image {
             return own.map(|own| Kernel::read(own, blocks)).transpose();
         };
         let symbols = given.elf()?;
-        if symbols.request_block().is_none()
-            || own.is_some_and(|own| own.code_hash() != symbols.code_hash())
-        {
+        let is_the_same = match own {
+            _ if self.stamp.is_some() => true,
+            Some(own) => own.code_hash() == symbols.code_hash(),
+            None => !self.is_raw_binary() || symbols.is_flattened_in(&self.bytes),
+        };
+        if symbols.request_block().is_none() || !is_the_same {
             return Err(Error::usage(
                 format!(
                     "{} is not the kernel in {}",

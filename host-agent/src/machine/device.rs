@@ -180,6 +180,8 @@ impl Device {
 /// a flash tool goes by the extension and a hypervisor hands the path to a daemon.
 pub struct ImageCopy {
     original: PathBuf,
+    /// Opens the image, which has no name if a command made it for this run.
+    contents: PathBuf,
     /// The offsets of the request block.
     blocks: Vec<u64>,
     path: PathBuf,
@@ -194,6 +196,7 @@ impl ImageCopy {
         let path = std::path::absolute(folder.path()).map_err(|e| uncopied(original, e))?;
         Ok(Self {
             original: original.to_owned(),
+            contents: crate::host::path_of(&image.file),
             blocks: kernel
                 .map(|kernel| kernel.blocks.clone())
                 .unwrap_or_default(),
@@ -208,7 +211,7 @@ impl ImageCopy {
 
     pub(super) fn write(&self, request: &[u8]) -> Result<()> {
         let copy = || {
-            let original = File::open(&self.original)?;
+            let original = File::open(&self.contents)?;
             let copy = File::options()
                 .read(true)
                 .write(true)

@@ -407,7 +407,11 @@ impl<'a> Driver<'a> {
     /// Pins a death on the test that was running, or else on the boot.
     fn inquest(&mut self, death: Death, flight: &mut Flight, boot: &mut Boot) -> Option<Attempt> {
         let (time, transcript) = (flight.since.elapsed(), &mut flight.transcript);
-        let orderly = !matches!(death, Death::Stopped(Stop::Reset | Stop::Killed(_)));
+        let orderly = match death {
+            // No fault resets a Cortex-M, and it has no other way to end an emulator.
+            Death::Stopped(Stop::Reset) => self.kernel.elf.is_thumb(),
+            _ => !matches!(death, Death::Stopped(Stop::Killed(_))),
+        };
         let crashed = transcript.outside.notes.iter().any(Note::is_red);
         if transcript.state == State::Ended && orderly && !crashed {
             return None;

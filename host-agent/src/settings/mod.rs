@@ -62,6 +62,11 @@ impl Arch {
         }
     }
 
+    /// Whether it is that of a PC.
+    pub fn is_x86(self) -> bool {
+        matches!(self, Self::X86_64 | Self::I386)
+    }
+
     /// The Debian and Ubuntu package that has its QEMU.
     pub fn qemu_package(self) -> &'static str {
         match self {

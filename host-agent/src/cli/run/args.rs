@@ -137,6 +137,9 @@ pub struct How {
     /// The number of machines at once [default: one for each 400 tests, up to the cores]
     #[arg(short, long, value_name = "N", env = "KHARNESS_JOBS")]
     pub jobs: Option<NonZeroUsize>,
+    /// Limits that default, for libtest's `--test-threads`.
+    #[arg(skip)]
+    pub most_jobs: Option<NonZeroUsize>,
     /// Give each test a fresh kernel
     #[arg(long)]
     pub isolate: bool,

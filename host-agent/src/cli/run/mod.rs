@@ -12,7 +12,7 @@ use kharness_protocol::boot_conf;
 use super::reports::Reports;
 use crate::error::{Error, Result, exit};
 use crate::history::History;
-use crate::image::{Format, Image, Kernel};
+use crate::image::{Format, Image, Kernel, cargo, recipe};
 use crate::machine::qemu::Launch;
 use crate::machine::qemu::launch::Files;
 use crate::native::{self, Session};
@@ -34,9 +34,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     if args.place.print_qemu {
         return print_qemu(&args);
     }
-    if args.coverage.is_some() {
-        args.how.timeout_scale *= lcov::SLOWDOWN;
-    }
+    allow_for_coverage(&mut args);
     let mut reports = Reports::open(&args.report, &args.inputs())?;
     if args.which.shard.is_none() && !bazel::is_running_us() {
         reports.refuse_all_skipped();
@@ -47,16 +45,28 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
 }
 
+/// Lengthens the timeouts of a run that records coverage.
+pub fn allow_for_coverage(args: &mut Args) {
+    if args.coverage.is_some() {
+        args.how.timeout_scale *= lcov::SLOWDOWN;
+    }
+}
+
 /// Opens what `args` name, and hands it to `work`.
 fn with_image<T>(
     args: &Args,
     work: impl FnOnce(&Image, Option<&Kernel>, &Settings) -> Result<T>,
 ) -> Result<T> {
-    let image = Image::open(&args.image)?;
+    let given = Image::open(&args.image)?;
     let settings = args.settings()?;
     let elf = args.place.elf.as_deref().map(Image::open).transpose()?;
+    let (image, elf) = match recipe::make(&given, &settings)? {
+        Some(made) => (made, elf.or(Some(given))),
+        None => (given, elf),
+    };
     let kernel = image.kernel(elf.as_ref())?;
     if let Some(kernel) = &kernel {
+        cargo::refuse_dropped_tests(&elf.as_ref().unwrap_or(&image).path, kernel)?;
         args.which
             .selection(&args.image)?
             .check_categories(kernel)?;
@@ -80,7 +90,8 @@ fn launch<'a>(
     Launch::new(image, kernel, settings, keys)
 }
 
-fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
+/// Runs what `args` select, and tells `reports`.
+pub fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
     let lcov = LcovFile::open(args)?;
     with_image(args, |image, kernel, settings| {
         let mut run_on =
@@ -166,7 +177,7 @@ fn run_native(
         timeout_scale: how.timeout_scale,
         jobs: match booter {
             Booter::Qemu(launch) => {
-                (how.jobs).unwrap_or_else(|| default_jobs(tests.len(), launch, how.isolate))
+                (how.jobs).unwrap_or_else(|| default_jobs(tests.len(), launch, how))
             }
             Booter::Device(..) => NonZeroUsize::MIN,
         },
@@ -224,13 +235,14 @@ fn choose(args: &Args, kernel: &Kernel, reports: &mut Reports) -> Result<Vec<usi
     Ok(tests)
 }
 
-fn default_jobs(tests: usize, launch: &Launch, isolate: bool) -> NonZeroUsize {
+fn default_jobs(tests: usize, launch: &Launch, how: &args::How) -> NonZeroUsize {
     // A fresh kernel costs as much as some dozens of tests.
-    let worthwhile = if isolate { tests * 40 } else { tests } / TESTS_PER_MACHINE;
+    let worthwhile = if how.isolate { tests * 40 } else { tests } / TESTS_PER_MACHINE;
     if worthwhile < 2 || !launch.is_self_contained() {
         return NonZeroUsize::MIN;
     }
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let cores = how.most_jobs.map_or(cores, NonZeroUsize::get);
     NonZeroUsize::new(worthwhile.min(cores)).unwrap_or(NonZeroUsize::MIN)
 }
 
@@ -244,7 +256,10 @@ fn print_qemu(args: &Args) -> Result<u8> {
             boot_conf: settings.boot_conf.clone(),
         };
         let mut command = String::new();
-        if launch.boot != Boot::Direct && image.format != Format::Disk {
+        if let Some(script) = recipe::command(&Image::open(&args.image)?, settings)? {
+            files.image = args.image.with_added_extension("img");
+            command = recipe::in_a_shell(&script, &args.image, &files.image, settings) + " && ";
+        } else if launch.boot != Boot::Direct && image.format != Format::Disk {
             files.image = args.image.with_added_extension("img");
             let paths = [&args.image, &files.image].map(|path| path.to_string_lossy());
             command = shell::join(["kharness", "disk", &paths[0], &paths[1]]) + " && ";

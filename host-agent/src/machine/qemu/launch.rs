@@ -6,12 +6,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use super::board::{Board, Guest};
 use crate::error::{Error, Result};
+use crate::image::elf::{Elf, Entry, multiboot_flags};
 use crate::image::{Format, Image, Kernel};
 use crate::settings::{Arch, Boot, Settings};
 use crate::{disk, host, uefi};
 
-const DEFAULT_MEMORY_MIB: u32 = 256;
+/// The harness's line, which is the first serial port unless the user's arguments place it.
+const CONSOLE: &str = "chardev:console";
 
 /// Everything that decides how an image boots. Nothing has been copied or started yet.
 pub struct Launch<'a> {
@@ -25,6 +28,8 @@ pub struct Launch<'a> {
     pub accel: String,
     /// How many CPUs the guest has.
     pub cpus: u32,
+    /// Whether the user types on the serial line, and may end QEMU with Ctrl-C.
+    pub is_interactive: bool,
     pub(super) image: &'a Image,
     /// The offsets of the request block in the image.
     pub(super) blocks: Vec<u64>,
@@ -65,28 +70,40 @@ impl<'a> Launch<'a> {
             })?,
             (None, None) => Arch::X86_64,
         };
-        let is_x86 = matches!(arch, Arch::X86_64 | Arch::I386);
-        let is_pvh = is_x86 && elf.as_ref().is_some_and(|elf| elf.has_pvh_entry());
+        let entry = elf.as_ref().and_then(Elf::x86_entry);
+        let is_pvh = arch.is_x86() && entry == Some(Entry::Pvh);
+        let is_raw_kernel = image.is_raw_binary()
+            && match arch.is_x86() {
+                true => multiboot_flags(image.bytes()).is_some(),
+                false => kernel.is_some() || settings.arch.is_some(),
+            };
         let boot = match (image.format, settings.boot) {
-            (Format::Disk, Some(Boot::Direct)) if !is_x86 => Boot::Direct,
+            (Format::Disk, None | Some(Boot::Direct)) if is_raw_kernel => Boot::Direct,
             (Format::Disk, wanted) => disk::boot_method(&image.file, wanted)?,
             (Format::Elf, Some(Boot::Uefi)) if is_pvh => Boot::Uefi,
             (_, None | Some(Boot::Direct)) => Boot::Direct,
             (_, Some(_)) => return Err(not_bootable(&image.path, "under firmware")),
         };
-        if is_x86 && !is_pvh && elf.is_some_and(|elf| !elf.has_multiboot_header()) {
+        if arch.is_x86() && elf.is_some() && entry.is_none() {
             return Err(not_bootable(&image.path, "directly"));
         }
-        let wants_smp = kernel.is_some_and(|k| k.tests.iter().any(|test| test.requires("smp")));
+        let board = Board::choose(&Guest {
+            arch,
+            boot,
+            elf: kernel.map(|k| &k.elf).or(elf.as_ref()),
+            is_own_pvh: is_pvh && kernel.is_some(),
+            has_own_loader: image.format == Format::Disk && boot != Boot::Direct,
+            wants_smp: kernel.is_some_and(|k| k.tests.iter().any(|test| test.requires("smp"))),
+            settings,
+        });
         let mut launch = Self {
             program: (settings.qemu.clone())
                 .unwrap_or_else(|| format!("qemu-system-{}", arch.name()).into()),
             boot,
             arch,
             accel: (settings.accel.clone()).unwrap_or_else(|| default_accel(arch).into()),
-            cpus: settings
-                .cpus
-                .unwrap_or(if wants_smp && arch != Arch::Arm { 2 } else { 1 }),
+            cpus: board.cpus.unwrap_or(1),
+            is_interactive: false,
             image,
             blocks: kernel
                 .map(|kernel| kernel.blocks.clone())
@@ -97,7 +114,7 @@ impl<'a> Launch<'a> {
             machine: Vec::new(),
             extra: settings.qemu_args.clone(),
         };
-        launch.machine = launch.machine_arguments(settings, is_pvh && kernel.is_some())?;
+        launch.machine = launch.machine_arguments(settings, &board)?;
         if is_pvh && kernel.is_some()
             || image.format != Format::Disk && settings.boot_conf.is_some()
         {
@@ -144,52 +161,11 @@ impl<'a> Launch<'a> {
         disk::patched_boot_conf(&original.unwrap_or_default(), &self.key_pairs())
     }
 
-    fn machine_arguments(&self, settings: &Settings, is_own_pvh: bool) -> Result<Vec<OsString>> {
-        let (machine, cpu, devices): (_, _, &[_]) = match self.arch {
-            Arch::X86_64 | Arch::I386 => {
-                let machine = match self.boot {
-                    Boot::Direct if is_own_pvh => "microvm,acpi=off",
-                    Boot::Uefi => "q35",
-                    Boot::Direct | Boot::Bios => "pc",
-                };
-                (
-                    machine,
-                    None,
-                    &["-device", "isa-debug-exit,iobase=0xf4,iosize=4"],
-                )
-            }
-            Arch::Aarch64 => ("virt", Some("cortex-a72"), &["-semihosting"]),
-            Arch::Arm => ("lm3s6965evb", None, &["-semihosting"]),
-            Arch::Riscv64 | Arch::Riscv32 => ("virt", None, &[]),
-        };
-        let mut words = vec!["-nodefaults", "-no-user-config", "-display", "none"];
-        words.extend(["-accel", &self.accel]);
-        words.extend(["-machine", settings.machine.as_deref().unwrap_or(machine)]);
-        words.extend(
-            settings
-                .cpu
-                .as_deref()
-                .or(cpu)
-                .iter()
-                .flat_map(|cpu| ["-cpu", cpu]),
-        );
-        words.extend(devices);
-        // Without `signal=off` a byte of ours could reach QEMU as Ctrl-C.
-        words.extend([
-            "-chardev",
-            "stdio,id=console,signal=off",
-            "-serial",
-            "chardev:console",
-        ]);
-        let mut arguments = Vec::from_iter(words.into_iter().map(OsString::from));
-        arguments.extend(["-smp".into(), self.cpus.to_string().into()]);
-        // A microcontroller board has the memory that it has.
-        if let Some(mib) = settings
-            .memory
-            .or((self.arch != Arch::Arm).then_some(DEFAULT_MEMORY_MIB))
-        {
-            arguments.extend(["-m".into(), mib.to_string().into()]);
-        }
+    fn machine_arguments(&self, settings: &Settings, board: &Board) -> Result<Vec<OsString>> {
+        let bare = ["-nodefaults", "-no-user-config", "-display", "none"];
+        let mut arguments = Vec::from(bare.map(OsString::from));
+        arguments.extend(["-accel".into(), self.accel.clone().into()]);
+        arguments.extend(board.arguments().into_iter().map(OsString::from));
         if self.boot == Boot::Uefi {
             let arch = Some(self.arch);
             arguments.extend(uefi::firmware(&Settings {
@@ -203,13 +179,20 @@ impl<'a> Launch<'a> {
     /// QEMU's arguments for booting `files`. The user's own come last, so they win.
     pub fn arguments(&self, files: &Files) -> Vec<OsString> {
         let mut arguments = self.machine.clone();
+        // In a run, a byte of ours must not reach QEMU as Ctrl-C.
+        let signal = if self.is_interactive { "on" } else { "off" };
+        let console = format!("stdio,id=console,signal={signal}");
+        arguments.extend(["-chardev", &console].map(OsString::from));
+        if !self.extra.iter().any(|word| word == CONSOLE) {
+            arguments.extend(["-serial", CONSOLE].map(OsString::from));
+        }
         let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
         if self.boot == Boot::Direct {
             arguments.extend(["-kernel".into(), files.image.clone().into()]);
             let boot_conf = files.boot_conf.iter();
             arguments.extend(boot_conf.flat_map(|path| ["-initrd".into(), path.into()]));
         } else {
-            let is_iso = self.image.bytes().get(0x8001..0x8006) == Some(b"CD001");
+            let is_iso = self.image.is_iso();
             let kind = if is_iso { "media=cdrom" } else { "snapshot=on" };
             let drive = format!("format=raw,{kind},file={}", escaped(&files.image));
             arguments.extend(["-drive".into(), drive.into()]);
@@ -219,7 +202,7 @@ impl<'a> Launch<'a> {
     }
 
     /// The error for a QEMU that does not start.
-    pub(super) fn missing(&self, error: &io::Error) -> Error {
+    pub fn missing(&self, error: &io::Error) -> Error {
         let package = self.arch.qemu_package();
         Error::cannot_run(
             format!("cannot start {}: {error}", self.program.display()),
@@ -230,7 +213,7 @@ impl<'a> Launch<'a> {
     }
 
     pub(super) fn can_trace_exceptions(&self) -> bool {
-        matches!(self.arch, Arch::X86_64 | Arch::I386) && self.accel.starts_with("tcg")
+        self.arch.is_x86() && self.accel.starts_with("tcg")
     }
 
     /// The address of the instruction that a function pointer names. Bit 0 marks Thumb code.
@@ -253,6 +236,6 @@ fn not_bootable(image: &Path, how: &str) -> Error {
             "{} cannot be booted {how}: it has no PVH entry point",
             image.display()
         ),
-        "for a kernel with its own boot loader, give the disk image or set `image_command` in kharness.toml; for a program that runs on this host, use `kharness exec`",
+        "for a kernel with its own boot loader (Limine, the bootloader crate), give the disk image or set `image_command` in kharness.toml; for a program that runs on this host, use `kharness exec`",
     )
 }

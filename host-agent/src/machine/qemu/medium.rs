@@ -8,10 +8,11 @@ use kharness_protocol::request::BODY_OFFSET;
 use super::launch::{Files, Launch};
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::host::PrivateFile;
+use crate::host::{self, PrivateFile};
 use crate::image::Format;
 use crate::settings::Boot;
 
+/// The files of one machine.
 pub struct Medium {
     image: PrivateFile,
     boot_conf: Option<PrivateFile>,
@@ -36,7 +37,7 @@ impl Medium {
     pub fn prepare(launch: &Launch, request: &[u8]) -> Result<Self> {
         let offsets = launch.blocks.iter().map(|block| block + BODY_OFFSET as u64);
         if launch.image.format == Format::Disk && launch.boot != Boot::Direct {
-            let image = disk::private_copy(&launch.image.path)?;
+            let image = disk::private_copy(&host::path_of(&launch.image.file))?;
             for offset in offsets {
                 image.0.write_all_at(request, offset).map_err(no_copy)?;
             }
@@ -84,6 +85,7 @@ impl Medium {
         })
     }
 
+    /// Their paths, which hold while this lives.
     pub fn paths(&self) -> Files {
         Files {
             image: self.image.path(),

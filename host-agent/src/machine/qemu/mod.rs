@@ -3,6 +3,7 @@
 //! A guest that resets or powers off only pauses, so that its CPUs can be looked at and the same
 //! process can boot the next kernel.
 
+mod board;
 mod gdb;
 mod inspect;
 pub mod launch;
@@ -22,7 +23,7 @@ use crate::host::PrivateFile;
 use crate::settings::Boot;
 use gdb::Debugger;
 pub use launch::Launch;
-use medium::Medium;
+pub use medium::Medium;
 use monitor::{Monitor, Snapshot};
 
 /// How soon a guest that has paused itself is noticed.

@@ -1,0 +1,32 @@
+//! `cargo run`: boots a kernel that has no tests, with its serial line on the terminal.
+
+use std::process::Command;
+
+use crate::cli::run;
+use crate::error::{Result, exit};
+use crate::host;
+use crate::image::{Image, recipe};
+use crate::machine::qemu::{Launch, Medium};
+
+/// What QEMU exits with after a kernel has written 0x10, for success, to `isa-debug-exit`.
+const DEBUG_EXIT_SUCCESS: i32 = 33;
+
+/// Runs QEMU until the kernel or the user ends it, and passes its exit code on.
+pub fn boot(args: &run::Args) -> Result<u8> {
+    let (built, settings) = (Image::open(&args.image)?, args.settings()?);
+    let made = recipe::make(&built, &settings)?;
+    let mut launch = Launch::new(made.as_ref().unwrap_or(&built), None, &settings, Vec::new())?;
+    launch.is_interactive = true;
+    let medium = Medium::prepare(&launch, &[])?;
+    let mut qemu = Command::new(&launch.program);
+    qemu.arg("-no-reboot");
+    qemu.args(launch.arguments(&medium.paths()));
+    // QEMU stays in the terminal's process group, takes Ctrl-C itself and restores the terminal.
+    host::catch_interrupts();
+    let status = host::die_with_this_thread(&mut qemu).status();
+    Ok(match status.map_err(|e| launch.missing(&e))?.code() {
+        Some(DEBUG_EXIT_SUCCESS) => exit::PASSED,
+        Some(code) => code as u8,
+        None => exit::FAILED,
+    })
+}
