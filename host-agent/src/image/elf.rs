@@ -100,7 +100,7 @@ impl<'a> Elf<'a> {
     }
 
     /// Whether it has the note that gives a PVH entry point.
-    fn has_pvh_entry(&self) -> bool {
+    pub fn has_pvh_entry(&self) -> bool {
         const XEN_ELFNOTE_PHYS32_ENTRY: u32 = 18;
         fn search<H: FileHeader>(file: &ElfFile<H>) -> bool {
             let endian = file.endian();
