@@ -1,7 +1,8 @@
-"""A kernel's test image, booted in QEMU."""
+"""A kernel's test image, booted in QEMU or on a device."""
 
 load(":host_tools.bzl", "ARCHITECTURES")
 load(":launcher.bzl", "LAUNCHER_ATTRS", "flags", "launcher", "path_of")
+load(":plugin.bzl", "PLUGINS_ATTR", "has_flag", "plugin_args")
 load(":toolchains.bzl", "AGENT", "QEMU")
 
 def _settings(ctx):
@@ -20,8 +21,9 @@ def _settings(ctx):
 def _kernel_test(ctx):
     attr = ctx.attr
     agent, qemu = [ctx.exec_groups["test"].toolchains[kind] for kind in [AGENT, QEMU]]
-    program = qemu.programs.get(attr.arch)
-    if not program:
+    on_device = has_flag(plugin_args(ctx), ["--serial-port", "--machine-command"])
+    program = None if on_device else qemu.programs.get(attr.arch)
+    if not program and not on_device:
         fail("the QEMU toolchain has no qemu-system-{}: install it, or register a qemu_toolchain that has it".format(attr.arch))
     loader = agent.uefi_loader if attr.boot == "uefi" else None
     settings = _settings(ctx)
@@ -38,14 +40,14 @@ def _kernel_test(ctx):
         "jobs": attr.jobs,
         "machine": attr.machine,
         "memory": attr.memory,
-        "qemu": path_of(program),
+        "qemu": program and path_of(program),
         "retries": attr.retries,
     })
     return launcher(
         ctx,
         "run",
-        arguments + ["--skip=" + part for part in attr.skip] + [path_of(attr.image)] + attr.filters,
-        toolchains = [agent, qemu],
+        arguments + plugin_args(ctx) + ["--skip=" + part for part in attr.skip] + [path_of(attr.image)] + attr.filters,
+        toolchains = [agent] if on_device else [agent, qemu],
         targets = [attr.image, attr.boot_conf, attr.elf, program, loader],
         files = [settings],
         variables = {"KHARNESS_LOADER": path_of(loader)} if loader else {},
@@ -56,7 +58,7 @@ kernel_test = rule(
     doc = "Boots an image in QEMU, and reports each of its tests. `args` are further flags of `kharness run`.",
     test = True,
     exec_groups = {"test": exec_group(toolchains = [AGENT, QEMU])},
-    attrs = LAUNCHER_ATTRS | {
+    attrs = LAUNCHER_ATTRS | PLUGINS_ATTR | {
         "accel": attr.string(doc = "QEMU's accelerator."),
         "arch": attr.string(doc = "The guest's architecture, which picks the QEMU program.", default = "x86_64", values = ARCHITECTURES),
         "boot": attr.string(doc = "How to boot. By default the image decides.", values = ["", "direct", "uefi", "bios"]),

@@ -1,5 +1,6 @@
 """The script that a test runs: it only finds its runfiles and becomes the agent."""
 
+load(":plugin.bzl", "has_flag")
 load(":toolchains.bzl", "main_file")
 
 # It uses nothing but the shell's own commands, so it needs no PATH.
@@ -34,7 +35,7 @@ def flags(values):
 def _quote(word):
     return "'" + word.replace("'", "'\\''") + "'"
 
-def launcher(ctx, subcommand, arguments, toolchains, targets, files = [], variables = {}):
+def launcher(ctx, subcommand, arguments, toolchains, targets, files = [], variables = {}, program = None):
     """Writes a test's script.
 
     Args:
@@ -45,30 +46,34 @@ def launcher(ctx, subcommand, arguments, toolchains, targets, files = [], variab
       targets: What the test needs at run time. None is left out.
       files: Further files of that kind.
       variables: Environment variables for the agent.
+      program: What runs in the agent's place, with no subcommand and no toolchain of its own.
 
     Returns:
       The rule's providers.
     """
-    agent = toolchains[0].agent
+    agent = program or toolchains[0].agent
     shared = flags({
         "deny-skips": ctx.attr.deny_skips,
-        "ignore-faults": ctx.attr.ignore_faults,
-        "success-signature": ctx.attr.success_signature,
+        "ignore-faults": getattr(ctx.attr, "ignore_faults", None),
+        "success-signature": getattr(ctx.attr, "success_signature", None),
         "timeout": ctx.attr.case_timeout,
     })
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(script, is_executable = True, content = _SCRIPT.format(
         workspace = _quote(ctx.workspace_name),
         variables = " ".join([name + "=" + _quote(value) for name, value in variables.items()]),
-        command = " ".join([_quote(word) for word in [path_of(agent), subcommand] + shared + arguments]),
+        command = " ".join([_quote(word) for word in [path_of(agent)] + ([] if program else [subcommand]) + shared + arguments]),
     ))
 
-    needed = [agent] + targets + ctx.attr.data + [data for toolchain in toolchains for data in toolchain.data]
+    needed = [agent] + targets + ctx.attr.data + getattr(ctx.attr, "plugins", []) + [data for toolchain in toolchains for data in toolchain.data]
     needed = [target[DefaultInfo] for target in needed if target]
     runfiles = ctx.runfiles(files, transitive_files = depset(transitive = [info.files for info in needed]))
-    host_only = any([toolchain.host_only for toolchain in toolchains])
+    requirements = {"no-remote-exec": "1"} if any([toolchain.host_only for toolchain in toolchains]) else {}
+    if has_flag(arguments + ctx.attr.args, ["--docker-image", "--serial-port", "--ssh-host"]):
+        # The engine, the port and the user's keys are on this machine, outside the sandbox.
+        requirements = {"local": "1", "requires-network": "1"}
     return [
         DefaultInfo(executable = script, runfiles = runfiles.merge_all([info.default_runfiles for info in needed])),
         RunEnvironmentInfo({name: ctx.expand_location(value, ctx.attr.data) for name, value in ctx.attr.env.items()}),
-        testing.ExecutionInfo({"no-remote-exec": "1"} if host_only else {}),
+        testing.ExecutionInfo(requirements),
     ]

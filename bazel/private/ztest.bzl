@@ -32,12 +32,12 @@ def ztest(name, binary, machine = None, runs_on = HOST_CONSTRAINTS, target_compa
     Args:
       name: The test's name.
       binary: The firmware, from any rule.
-      machine: QEMU's `-machine`. Without it, the firmware is a program for the host.
+      machine: QEMU's `-machine`. Without it or a device among `plugins`, the firmware is a program for the host.
       runs_on: The constraints of the target platforms whose programs the host can run.
       target_compatible_with: Further constraints.
-      **kwargs: Attributes of `zephyr_simulator_test`, or with `machine`, of `kernel_test`.
+      **kwargs: Attributes of `zephyr_simulator_test`, or with `machine` or `plugins`, of `kernel_test`.
     """
-    if machine:
+    if machine or kwargs.get("plugins"):
         kernel_test(name = name, image = binary, machine = machine, target_compatible_with = target_compatible_with, **kwargs)
     else:
         zephyr_simulator_test(name = name, binary = binary, target_compatible_with = runs_on + target_compatible_with, **kwargs)
