@@ -36,10 +36,9 @@ impl Walk {
     /// Begins with the call of the function that this is inlined into.
     #[inline(always)]
     pub fn here() -> Self {
-        let on_stack = 0u8;
         Self {
             frame: arch::frame_pointer(),
-            below: (&raw const on_stack).addr(),
+            below: arch::below_frame(),
         }
     }
 

@@ -14,6 +14,14 @@ pub fn frame_pointer() -> usize {
 }
 
 #[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+#[inline(always)]
 pub fn mask_interrupts() -> usize {
     let masks;
     // SAFETY: masking interrupts breaks no invariant.

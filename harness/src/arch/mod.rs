@@ -34,3 +34,16 @@ pub fn halt() -> ! {
         processor::sleep();
     }
 }
+
+/// An address on the stack that lies below the calling function's frame record.
+#[inline(always)]
+pub fn below_frame() -> usize {
+    // There a function's variables may lie above its record.
+    #[cfg(all(target_os = "none", target_arch = "aarch64"))]
+    return processor::stack_pointer().wrapping_sub(1);
+    #[cfg(not(all(target_os = "none", target_arch = "aarch64")))]
+    {
+        let on_stack = 0u8;
+        (&raw const on_stack).addr()
+    }
+}
