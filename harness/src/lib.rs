@@ -35,6 +35,7 @@ pub mod ledger;
 mod lock;
 pub mod log;
 mod platform;
+pub mod qemu;
 mod registry;
 #[cfg(feature = "remote")]
 pub mod remote;

@@ -7,5 +7,5 @@ extern crate alloc;
 
 use kernel_example as _;
 
-#[cfg(feature = "tests")]
+#[cfg(any(test, feature = "tests"))]
 mod tests;

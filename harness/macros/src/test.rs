@@ -1,5 +1,7 @@
 //! `#[kharness::test]`: the function as it is, and a registry entry for it or for each case.
 
+use std::sync::LazyLock;
+
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
@@ -8,13 +10,25 @@ use syn::{Error, Expr, Result};
 use crate::options::Options;
 use crate::signature::Function;
 
+/// Whether rust-analyzer's macro server has loaded us. Asking by `cfg(rust_analyzer)` would draw a
+/// warning from rustc for each test.
+static IN_RUST_ANALYZER: LazyLock<bool> = LazyLock::new(|| {
+    let program = std::env::current_exe().unwrap_or_default();
+    let name = program.file_name().unwrap_or_default();
+    name.to_string_lossy().starts_with("rust-analyzer")
+});
+
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut function: Function = syn::parse2(item)?;
     let options = Options::parse(options, &mut function.attributes)?;
     let name = function.signature.ident.unraw();
     let parameters = &function.signature.inputs;
 
-    let mut expansion = function.to_token_stream();
+    let mut expansion = match *IN_RUST_ANALYZER {
+        true => for_rust_analyzer(&function, &options),
+        false => TokenStream::new(),
+    };
+    function.to_tokens(&mut expansion);
     if options.cases.is_empty() {
         if let Some(parameter) = parameters.first() {
             let why = "a test with arguments lists their values: add `cases(name = value, ...)`";
@@ -28,6 +42,22 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         expansion.extend(entry(&format!("{name}::{}", case.unraw()), call, &options));
     }
     Ok(expansion)
+}
+
+/// What goes before the function. rust-analyzer shows "Run test" only on what expands to the
+/// built-in attribute, which would make rustc drop the function. For listed cases it gets a module
+/// of the function's name, since only a module's button runs all the names below it.
+fn for_rust_analyzer(function: &Function, options: &Options) -> TokenStream {
+    let (name, test) = (
+        &function.signature.ident,
+        quote!(#[::core::prelude::v1::test]),
+    );
+    if options.cases.is_empty() {
+        let ignore = options.ignore.as_ref().map(|_| quote!(#[ignore]));
+        return quote!(#test #ignore);
+    }
+    let cases = options.cases.iter().map(|(case, _)| case);
+    quote!(mod #name { #(#test fn #cases() {})* })
 }
 
 fn arguments(value: &Expr, wanted: usize) -> Result<TokenStream> {

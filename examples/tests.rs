@@ -1,0 +1,106 @@
+//! The tests that every example kernel runs.
+//!
+//! Those in `planted` go red on purpose. See them with `cargo test -- --include-ignored`.
+
+use alloc::collections::TryReserveError;
+use alloc::vec::Vec;
+
+use kharness::{check, check_eq, fault};
+
+/// The code under test: copies of both, or an error if memory runs out.
+fn copy_both(first: &[u8], second: &[u8]) -> Result<[Vec<u8>; 2], TryReserveError> {
+    Ok([copy(first)?, copy(second)?])
+}
+
+#[inline(never)]
+fn copy(bytes: &[u8]) -> Result<Vec<u8>, TryReserveError> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len())?; // allocates
+    copy.extend_from_slice(bytes);
+    Ok(core::hint::black_box(copy))
+}
+
+#[kharness::test]
+fn a_copy_has_the_same_length() {
+    check_eq!(copy(b"kernel").map_or(0, |copy| copy.len()), 6);
+}
+
+#[kharness::test]
+#[should_panic(expected = "out of bounds")]
+fn a_copy_ends_where_the_original_does() {
+    _ = copy(b"ab").map(|copy| copy[2]);
+}
+
+#[kharness::test]
+fn a_failed_allocation_is_an_error() {
+    fault::HEAP.fail_nth(2);
+    check!(copy_both(b"a", b"b").is_err());
+}
+
+#[kharness::test]
+fn no_error_path_leaks() {
+    fault::sweep(|| drop(copy_both(b"a", b"b")));
+}
+
+#[kharness::test(requires = "clock")]
+fn runs_only_with_a_clock() {
+    check!(copy(b"").is_ok());
+}
+
+mod planted {
+    use core::mem::ManuallyDrop;
+
+    use super::*;
+
+    #[kharness::test]
+    #[ignore = "red on purpose"]
+    fn fails() {
+        check_eq!(copy(b"abc").map_or(0, |copy| copy.len()), 4); // fails
+    }
+
+    #[kharness::test]
+    #[ignore = "red on purpose"]
+    fn panics() {
+        take_a_byte(&[]); // calls what panics
+        check!(false, "the panic ends the test");
+    }
+
+    #[inline(never)]
+    fn take_a_byte(bytes: &[u8]) {
+        assert!(!core::hint::black_box(bytes).is_empty(), "no byte is left"); // panics here
+    }
+
+    #[kharness::test]
+    #[ignore = "red on purpose"]
+    fn leaks() {
+        core::mem::forget(copy(&[0; 24])); // leaks
+    }
+
+    #[kharness::test]
+    #[ignore = "red on purpose"]
+    fn leaks_on_an_error_path() {
+        fault::sweep(|| {
+            let first = ManuallyDrop::new(copy(b"a"));
+            if copy(b"b").is_ok() {
+                drop(ManuallyDrop::into_inner(first));
+            }
+        });
+    }
+
+    #[kharness::test(timeout_ms = 500)]
+    #[ignore = "red on purpose"]
+    fn hangs() {
+        spin(); // calls what hangs
+        check!(false, "the host ends the test");
+    }
+
+    #[inline(never)]
+    fn spin() {
+        while core::hint::black_box(true) {}
+    }
+
+    #[kharness::test]
+    fn the_run_goes_on() {
+        check!(copy(b"after").is_ok());
+    }
+}
