@@ -1,11 +1,13 @@
 //! The command line: one file for each subcommand. Nothing outside this module prints.
 
+mod completions;
 mod coverage;
 mod disk;
 mod doctor;
 mod exec;
 pub mod libtest;
 mod list;
+mod new;
 mod parse;
 mod policy;
 mod recap;
@@ -45,6 +47,8 @@ enum Command {
     Disk(disk::Args),
     /// Is the runner of cargo and nextest: like `run`, with libtest's arguments
     Runner(Box<runner::Args>),
+    New(new::Args),
+    Completions(completions::Args),
     /// Says what this machine lacks, and how to get it
     Doctor(doctor::Args),
     /// Checks that test code calls no live boot code, and has no plain `#[test]`
@@ -55,13 +59,15 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> Result<u8> {
+    fn run(self, template: &include_dir::Dir) -> Result<u8> {
         match self {
             Self::Run(args) => run::run(*args),
             Self::List(args) => list::run(args),
             Self::Coverage(args) => coverage::run(args),
             Self::Disk(args) => disk::run(args),
             Self::Runner(args) => runner::run(*args),
+            Self::New(args) => new::run(args, template),
+            Self::Completions(args) => completions::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Parse(args) => parse::run(args),
@@ -71,9 +77,9 @@ impl Command {
     }
 }
 
-/// Runs the `kharness` command.
-pub fn main() -> ExitCode {
-    let ended = CommandLine::parse().command.run();
+/// Runs the `kharness` command. `template` holds the files that `kharness new` writes.
+pub fn main(template: &include_dir::Dir) -> ExitCode {
+    let ended = CommandLine::parse().command.run(template);
     ExitCode::from(ended.unwrap_or_else(|error| {
         print_error(&error);
         error.exit_code()
