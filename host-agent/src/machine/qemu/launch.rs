@@ -212,6 +212,17 @@ impl<'a> Launch<'a> {
         )
     }
 
+    /// The guest's memory in MiB, if it is the plain memory of an emulated PC that boots directly.
+    pub(super) fn plain_memory(&self) -> Option<u64> {
+        let words = self.arguments(&Files::default());
+        let is_plain = self.arch == Arch::X86_64
+            && self.accel.starts_with("tcg")
+            && self.is_self_contained()
+            && !words.iter().any(|word| word.to_string_lossy().contains("memory"));
+        let size = words.windows(2).rfind(|pair| pair[0] == "-m")?;
+        size[1].to_str()?.parse().ok().filter(|_| is_plain)
+    }
+
     pub(super) fn can_trace_exceptions(&self) -> bool {
         self.arch.is_x86() && self.accel.starts_with("tcg")
     }

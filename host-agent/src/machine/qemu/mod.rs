@@ -9,6 +9,7 @@ mod inspect;
 pub mod launch;
 mod medium;
 pub mod monitor;
+mod resident;
 
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(2);
 pub struct Qemu<'a> {
     launch: &'a Launch<'a>,
     medium: Option<Medium>,
+    /// The kernel's code, if QEMU does not load that itself.
+    code: Option<resident::Code>,
     request: Vec<u8>,
     running: Option<Running>,
     snapshot: Option<Snapshot>,
@@ -45,6 +48,7 @@ pub struct Qemu<'a> {
 struct Running {
     child: Child,
     monitor: Monitor,
+    ram: Option<resident::Ram>,
     exited: bool,
 }
 
@@ -61,6 +65,7 @@ impl<'a> Qemu<'a> {
         Ok(Self {
             launch,
             medium: None,
+            code: None,
             request: Vec::new(),
             running: None,
             snapshot: None,
@@ -76,6 +81,9 @@ impl<'a> Qemu<'a> {
         let files = self.medium.as_ref().map(Medium::paths).unwrap_or_default();
         command.args(self.launch.arguments(&files));
         command.args(["-action", "reboot=shutdown,shutdown=pause"]);
+        let placed = self.code.as_ref().map(resident::Code::place);
+        let (ram, arguments) = placed.transpose().map_err(trouble)?.unzip();
+        command.args(arguments.into_iter().flatten());
         if let Some(trace) = &self.trace {
             command
                 .args(["-d", "int,cpu_reset", "-D"])
@@ -95,6 +103,7 @@ impl<'a> Qemu<'a> {
         self.running = Some(Running {
             child,
             monitor,
+            ram,
             exited: false,
         });
         match &mut self.debugger {
@@ -105,8 +114,11 @@ impl<'a> Qemu<'a> {
 }
 
 impl Running {
-    fn reset(&mut self) -> io::Result<()> {
+    fn reset(&mut self, code: Option<&resident::Code>) -> io::Result<()> {
         self.monitor.reset()?;
+        if code.zip(self.ram.as_ref()).is_some_and(|(code, ram)| !code.is_intact(ram)) {
+            return Err(io::Error::other("the kernel's code was damaged"));
+        }
         let stale = &mut [0; 4096];
         while let Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
         self.monitor.resume()
@@ -143,7 +155,12 @@ impl Machine for Qemu<'_> {
     fn start(&mut self, request: &[u8]) -> Result<()> {
         if self.medium.is_none() || request != self.request {
             (self.running, self.snapshot) = (None, None);
-            self.medium = Some(Medium::prepare(self.launch, request)?);
+            let medium = Medium::prepare(self.launch, request)?;
+            self.code = match self.launch.plain_memory().filter(|_| !request.is_empty() && std::env::var_os("NORES").is_none()) {
+                Some(memory) => resident::Code::take_from(&medium.paths().image, memory).map_err(trouble)?,
+                None => None,
+            };
+            self.medium = Some(medium);
             self.request = request.to_vec();
         }
         self.spawn()
@@ -155,8 +172,8 @@ impl Machine for Qemu<'_> {
             .running
             .as_mut()
             .filter(|running| reusable && !running.exited);
-        // A reset fails if the process has just ended, which a new one cures.
-        match running.map(Running::reset) {
+        // Whatever makes a reset fail, a new process cures it.
+        match running.map(|running| running.reset(self.code.as_ref())) {
             Some(Ok(())) => Ok(()),
             _ => self.spawn(),
         }
