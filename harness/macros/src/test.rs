@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::{Error, Expr, Result};
 
@@ -24,6 +24,10 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let name = function.signature.ident.unraw();
     let parameters = &function.signature.inputs;
 
+    // The compiler lays a module's statics out by name, and neighbours are quickest to order.
+    let line = name.span().unwrap().line();
+    let symbol = |case: usize| format_ident!("__KHARNESS_TEST_{line:07}_{case:05}");
+
     let mut expansion = match *IN_RUST_ANALYZER {
         true => for_rust_analyzer(&function, &options),
         false => TokenStream::new(),
@@ -35,11 +39,11 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
             return Err(Error::new_spanned(parameter, why));
         }
         let call = function.call(TokenStream::new());
-        expansion.extend(entry(&name.to_string(), call, &options));
+        expansion.extend(entry(symbol(0), &name.to_string(), call, &options));
     }
-    for (case, value) in &options.cases {
+    for (index, (case, value)) in options.cases.iter().enumerate() {
         let call = function.call(arguments(value, parameters.len())?);
-        expansion.extend(entry(&format!("{name}::{}", case.unraw()), call, &options));
+        expansion.extend(entry(symbol(index), &format!("{name}::{}", case.unraw()), call, &options));
     }
     Ok(expansion)
 }
@@ -76,7 +80,7 @@ fn arguments(value: &Expr, wanted: usize) -> Result<TokenStream> {
 }
 
 /// `kharness_protocol::registry` describes the layout.
-fn entry(name: &str, call: TokenStream, options: &Options) -> TokenStream {
+fn entry(symbol: Ident, name: &str, call: TokenStream, options: &Options) -> TokenStream {
     let before_file = format!("\0{name}\0{}\0", options.category);
     let after_line = format!(
         "\0{}\0{}\0{}\0{}",
@@ -94,9 +98,9 @@ fn entry(name: &str, call: TokenStream, options: &Options) -> TokenStream {
         (!options.timeout_ms.is_empty(), "TIMEOUT"),
     ];
     let flags = flags.iter().filter(|(set, _)| *set);
-    let flags = flags.map(|(_, name)| quote::format_ident!("{name}"));
+    let flags = flags.map(|(_, name)| format_ident!("{name}"));
     quote! {
-        ::kharness::__register!("kharness_tests", __KHARNESS_TEST: Test::new(
+        ::kharness::__register!("kharness_tests", #symbol: Test::new(
             #call,
             ::core::concat!(
                 ::core::module_path!(), #before_file, ::core::file!(), "\0", ::core::line!(), #after_line
