@@ -43,7 +43,12 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     }
     for (index, (case, value)) in options.cases.iter().enumerate() {
         let call = function.call(arguments(value, parameters.len())?);
-        expansion.extend(entry(symbol(index), &format!("{name}::{}", case.unraw()), call, &options));
+        expansion.extend(entry(
+            symbol(index),
+            &format!("{name}::{}", case.unraw()),
+            call,
+            &options,
+        ));
     }
     Ok(expansion)
 }

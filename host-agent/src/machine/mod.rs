@@ -78,6 +78,11 @@ pub trait Machine: Send {
     /// Starts a fresh kernel with the same request as before, by the quickest way that there is.
     fn reset(&mut self) -> Result<()>;
 
+    /// [`Self::reset`], for a kernel that has halted and sends no more frames.
+    fn reset_halted(&mut self) -> Result<()> {
+        self.reset()
+    }
+
     /// Waits up to `timeout` for console bytes.
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading>;
 

@@ -69,6 +69,8 @@ pub struct Driver<'a> {
     request: Vec<u8>,
     /// Whether the last boot took all that was sent to it. Else the next might obey stale orders.
     line_is_clear: bool,
+    /// Whether the last boot said that it had halted.
+    halted: bool,
     buffer: Vec<u8>,
     defmt: Defmt<'a>,
 }
@@ -98,6 +100,7 @@ impl<'a> Driver<'a> {
             listens: false,
             request: Vec::new(),
             line_is_clear: false,
+            halted: false,
             buffer: vec![0; 64 * 1024],
             defmt: Defmt::new(kernel.elf.bytes),
         }
@@ -131,6 +134,7 @@ impl<'a> Driver<'a> {
             .and_then(|()| self.fly(&mut flight, stop, tell));
         self.read_console(&mut flight, None);
         flight.transcript.close();
+        self.halted = flight.transcript.state == State::Halted;
         let mut messages = self.harvest(&mut flight);
         let mut boot = Boot {
             jobs: Vec::new(),
@@ -200,7 +204,10 @@ impl<'a> Driver<'a> {
         let twice = self.twice || flight.jobs[0].losses > 0;
         let same_request = self.listens && twice == self.twice;
         if same_request && std::mem::take(&mut self.line_is_clear) {
-            return self.machine.reset();
+            return match self.halted {
+                true => self.machine.reset_halted(),
+                false => self.machine.reset(),
+            };
         } else if !same_request {
             self.twice = twice;
             let request = Request {

@@ -88,6 +88,8 @@ pub struct Session<'a> {
     pub tests: &'a [usize],
     /// How to run them.
     pub options: &'a Options,
+    /// A check that may refuse the run. It is made while the machines start, which takes longer.
+    pub precondition: &'a dyn Fn() -> Result<()>,
     /// Makes a machine that boots the kernel. It is called once for each job.
     pub machines: &'a (dyn Fn() -> Result<Box<dyn Machine + 'a>> + Sync),
     /// Gives the shell command that runs one test again, or one round of it.
@@ -150,6 +152,10 @@ impl Session<'_> {
                 });
             }
             drop(sender);
+            if let Err(refusal) = (self.precondition)() {
+                error = Some(refusal);
+                return stopped.store(true, Ordering::Relaxed);
+            }
             for message in receiver.iter().flatten() {
                 let mut ends_the_run = false;
                 match message {

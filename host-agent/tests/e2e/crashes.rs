@@ -71,6 +71,7 @@ fn check_crashes(run: &Run) {
         ("faults_in_place_of_a_panic", "crashed", "page fault"),
         ("panics_only_on_another_thread", "panicked", "code 1"),
         ("panics_before_its_fault_fires", "panicked", "never fired"),
+        ("overwrites_its_own_code", "crashed", "invalid opcode"),
         ("comes_last", "passed", ""),
     ] {
         run.test(test).is(status).says(text);

@@ -10,6 +10,7 @@ use kernel_example::mm::heap;
 use kernel_example::sched::thread;
 use kharness::{check, defer, fault, println};
 use x86_64::instructions::tables::{lidt, sidt};
+use x86_64::registers::control::{Cr0, Cr0Flags};
 
 static DIRTY: AtomicBool = AtomicBool::new(false);
 
@@ -170,8 +171,25 @@ fn panics_before_its_fault_fires() {
     give_up(black_box(1));
 }
 
+#[inline(never)]
+extern "C" fn answer() -> u32 {
+    black_box(42)
+}
+
 #[kharness::test]
-fn comes_last() {}
+fn overwrites_its_own_code() {
+    // SAFETY: None. This turns off write protection, and plants an invalid instruction.
+    unsafe {
+        Cr0::update(|flags| flags.remove(Cr0Flags::WRITE_PROTECT));
+        (answer as *mut [u8; 2]).write_volatile([0x0f, 0x0b]);
+    }
+    black_box(answer());
+}
+
+#[kharness::test]
+fn comes_last() {
+    check!(answer() == 42);
+}
 
 /// These need a PC's chipset.
 mod chipset {

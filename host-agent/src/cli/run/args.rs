@@ -212,6 +212,11 @@ impl Args {
         paths.map(PathBuf::as_path).collect()
     }
 
+    /// The file that has the kernel's symbols.
+    pub fn elf_path(&self) -> &Path {
+        self.place.elf.as_ref().unwrap_or(&self.image)
+    }
+
     /// `kharness.toml`, with the flags laid over it.
     pub fn settings(&self) -> Result<Settings> {
         let place = &self.place;

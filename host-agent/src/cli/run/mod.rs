@@ -65,13 +65,13 @@ fn with_image<T>(
         None => (given, elf),
     };
     let kernel = image.kernel(elf.as_ref())?;
-    if let Some(kernel) = &kernel {
-        cargo::refuse_dropped_tests(&elf.as_ref().unwrap_or(&image).path, kernel)?;
-        args.which
-            .selection(&args.image)?
-            .check_categories(kernel)?;
-    }
-    work(&image, kernel.as_ref(), &settings)
+    let Some(kernel) = &kernel else {
+        return work(&image, None, &settings);
+    };
+    let known = args.which.selection(&args.image)?.check_categories(kernel);
+    // Dropped tests are the likelier cause of a selection that finds none.
+    (known.and_then(|()| work(&image, Some(kernel), &settings)))
+        .or_else(|error| cargo::refuse_dropped_tests(args.elf_path(), kernel).and(Err(error)))
 }
 
 fn launch<'a>(
@@ -192,7 +192,8 @@ fn run_native(
     };
     let session = Session {
         kernel,
-        elf_path: args.place.elf.as_ref().unwrap_or(&args.image),
+        elf_path: args.elf_path(),
+        precondition: &|| cargo::refuse_dropped_tests(args.elf_path(), kernel),
         tests: &tests,
         options: &options,
         machines: &|| booter.machine(),

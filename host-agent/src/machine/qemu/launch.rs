@@ -218,7 +218,9 @@ impl<'a> Launch<'a> {
         let is_plain = self.arch == Arch::X86_64
             && self.accel.starts_with("tcg")
             && self.is_self_contained()
-            && !words.iter().any(|word| word.to_string_lossy().contains("memory"));
+            && !words
+                .iter()
+                .any(|word| word.to_string_lossy().contains("memory"));
         let size = words.windows(2).rfind(|pair| pair[0] == "-m")?;
         size[1].to_str()?.parse().ok().filter(|_| is_plain)
     }

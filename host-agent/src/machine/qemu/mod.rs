@@ -20,7 +20,7 @@ use super::process::{Child, Output};
 use super::{CpuState, FirstException, Machine, Reading, Stop};
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
-use crate::host::PrivateFile;
+use crate::host::{self, PrivateFile};
 use crate::settings::Boot;
 use gdb::Debugger;
 pub use launch::Launch;
@@ -75,9 +75,23 @@ impl<'a> Qemu<'a> {
         })
     }
 
+    fn restart(&mut self, is_silent: bool) -> Result<()> {
+        let reusable = self.launch.boot == Boot::Direct && self.debugger.is_none();
+        let running = self
+            .running
+            .as_mut()
+            .filter(|running| reusable && !running.exited);
+        // Whatever makes a reset fail, a new process cures it.
+        match running.map(|running| running.reset(self.code.as_ref(), is_silent)) {
+            Some(Ok(())) => Ok(()),
+            _ => self.spawn(),
+        }
+    }
+
     fn spawn(&mut self) -> Result<()> {
         self.running = None;
         let mut command = Command::new(&self.launch.program);
+        host::tune_allocator(&mut command);
         let files = self.medium.as_ref().map(Medium::paths).unwrap_or_default();
         command.args(self.launch.arguments(&files));
         command.args(["-action", "reboot=shutdown,shutdown=pause"]);
@@ -114,14 +128,22 @@ impl<'a> Qemu<'a> {
 }
 
 impl Running {
-    fn reset(&mut self, code: Option<&resident::Code>) -> io::Result<()> {
-        self.monitor.reset()?;
-        if code.zip(self.ram.as_ref()).is_some_and(|(code, ram)| !code.is_intact(ram)) {
-            return Err(io::Error::other("the kernel's code was damaged"));
+    /// A guest that is still writing is paused first, so that no byte of it reaches the next boot.
+    fn reset(&mut self, code: Option<&resident::Code>, is_silent: bool) -> io::Result<()> {
+        let pause = !is_silent || self.monitor.stop().is_some();
+        if pause {
+            self.monitor.execute("stop", serde_json::json!({}))?;
         }
         let stale = &mut [0; 4096];
         while let Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
-        self.monitor.resume()
+        self.monitor.reset()?;
+        if pause {
+            self.monitor.resume()?;
+        }
+        match code.zip(self.ram.as_ref()) {
+            Some((code, ram)) if !code.is_intact(ram) => Err(io::Error::other("damaged code")),
+            _ => Ok(()),
+        }
     }
 
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Reading> {
@@ -156,8 +178,10 @@ impl Machine for Qemu<'_> {
         if self.medium.is_none() || request != self.request {
             (self.running, self.snapshot) = (None, None);
             let medium = Medium::prepare(self.launch, request)?;
-            self.code = match self.launch.plain_memory().filter(|_| !request.is_empty() && std::env::var_os("NORES").is_none()) {
-                Some(memory) => resident::Code::take_from(&medium.paths().image, memory).map_err(trouble)?,
+            self.code = match self.launch.plain_memory().filter(|_| !request.is_empty()) {
+                Some(memory) => {
+                    resident::Code::take_from(&medium.paths().image, memory).map_err(trouble)?
+                }
                 None => None,
             };
             self.medium = Some(medium);
@@ -167,16 +191,11 @@ impl Machine for Qemu<'_> {
     }
 
     fn reset(&mut self) -> Result<()> {
-        let reusable = self.launch.boot == Boot::Direct && self.debugger.is_none();
-        let running = self
-            .running
-            .as_mut()
-            .filter(|running| reusable && !running.exited);
-        // Whatever makes a reset fail, a new process cures it.
-        match running.map(|running| running.reset(self.code.as_ref())) {
-            Some(Ok(())) => Ok(()),
-            _ => self.spawn(),
-        }
+        self.restart(false)
+    }
+
+    fn reset_halted(&mut self) -> Result<()> {
+        self.restart(true)
     }
 
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {

@@ -139,12 +139,11 @@ impl Monitor {
         self.stop
     }
 
-    /// Resets the machine, and leaves it paused.
+    /// Resets the machine. One that was paused stays so.
     pub fn reset(&mut self) -> io::Result<()> {
         let before = self.resets;
         // While a guest's reset only pauses it, so would ours.
         self.send(&[
-            ("stop", json!({})),
             ("set-action", json!({"reboot": "reset"})),
             ("system_reset", json!({})),
             ("set-action", json!({"reboot": "shutdown"})),

@@ -9,9 +9,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use object::LittleEndian;
 use object::elf::{FileHeader64, PF_W, PF_X, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
-use object::LittleEndian;
 
 use crate::host::PrivateFile;
 
@@ -34,7 +34,10 @@ impl Code {
     /// Hides the read-only code segments of the x86_64 ELF file at `kernel` from its loader.
     /// `None` if it has none that fit in `mebibytes` of memory.
     pub fn take_from(kernel: &Path, mebibytes: u64) -> io::Result<Option<Self>> {
-        let file = std::fs::File::options().read(true).write(true).open(kernel)?;
+        let file = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open(kernel)?;
         let bytes = &object::ReadCache::new(&file);
         let (endian, memory) = (LittleEndian, mebibytes.saturating_mul(MEBIBYTE));
         let Ok(header) = FileHeader64::<LittleEndian>::parse(bytes) else {
@@ -47,14 +50,19 @@ impl Code {
             let is_code = segment.p_type(endian) == PT_LOAD
                 && segment.p_flags(endian) & (PF_X | PF_W) == PF_X
                 && segment.p_memsz(endian) == size;
-            let fits = address >= CONTIGUOUS.start && address.saturating_add(size) <= memory.min(CONTIGUOUS.end);
-            let others_are_left = table.iter().filter(|s| s.p_type(endian) == PT_LOAD).count() > segments.len() + 1;
+            let fits = address >= CONTIGUOUS.start
+                && address.saturating_add(size) <= memory.min(CONTIGUOUS.end);
+            let others_are_left =
+                table.iter().filter(|s| s.p_type(endian) == PT_LOAD).count() > segments.len() + 1;
             if is_code && fits && others_are_left {
                 let mut code = vec![0; size as usize];
                 file.read_exact_at(&mut code, segment.p_offset(endian))?;
                 segments.push((address, code));
                 // Its type is its first field, and 0 is PT_NULL.
-                file.write_all_at(&[0; 4], header.e_phoff(endian) + (index * size_of_val(segment)) as u64)?;
+                file.write_all_at(
+                    &[0; 4],
+                    header.e_phoff(endian) + (index * size_of_val(segment)) as u64,
+                )?;
             }
         }
         Ok((!segments.is_empty()).then_some(Self { segments, memory }))
@@ -68,7 +76,10 @@ impl Code {
             ram.0.write_all_at(code, *address)?;
         }
         let (size, path) = (self.memory, ram.path());
-        let backend = format!("memory-backend-file,id=ram,share=on,size={size},mem-path={}", path.display());
+        let backend = format!(
+            "memory-backend-file,id=ram,share=on,size={size},mem-path={}",
+            path.display()
+        );
         let arguments = ["-object", &backend, "-machine", "memory-backend=ram"];
         Ok((Ram(ram), arguments.map(String::from)))
     }
@@ -78,10 +89,13 @@ impl Code {
         const PIECE: usize = 64 * 1024;
         let buffer = &mut vec![0; PIECE];
         self.segments.iter().all(|(address, code)| {
-            (*address..).step_by(PIECE).zip(code.chunks(PIECE)).all(|(address, piece)| {
-                let found = &mut buffer[..piece.len()];
-                ram.0.0.read_exact_at(found, address).is_ok() && found == piece
-            })
+            (*address..)
+                .step_by(PIECE)
+                .zip(code.chunks(PIECE))
+                .all(|(address, piece)| {
+                    let found = &mut buffer[..piece.len()];
+                    ram.0.0.read_exact_at(found, address).is_ok() && found == piece
+                })
         })
     }
 }
