@@ -6,17 +6,19 @@ use std::time::{Duration, Instant};
 
 use kharness_protocol::event::Event;
 use kharness_protocol::frame::{self, Key};
-use kharness_protocol::request::{Orders, Request, Span};
+use kharness_protocol::request::{Orders, Request};
 
-use super::attempt::{self, Attempt, Job};
-use super::decoder::{Decoder, Piece};
+use super::attempt::{Attempt, Job};
+use super::decoder::Piece;
 use super::defmt::Defmt;
+use super::flight::Flight;
 use super::note::Note;
-use super::transcript::{Ending, Evidence, State, Transcript};
-use super::{Message, Options, post_mortem};
+use super::post_mortem::{self, Death};
+use super::transcript::{Evidence, State};
+use super::{Message, Options};
 use crate::error::{Error, Result};
 use crate::host;
-use crate::image::{Kernel, Test};
+use crate::image::Kernel;
 use crate::machine::{Machine, Reading, Stop};
 use crate::outcome::{Status, Update};
 
@@ -28,19 +30,6 @@ const AFTER_END: Duration = Duration::from_millis(300);
 const NAP: Duration = Duration::from_micros(100);
 /// How long orders may go unheeded on a noisy line before they are sent again.
 const RESEND_AFTER: Duration = Duration::from_millis(300);
-/// A result that is lost this often fails its test.
-const MOST_LOSSES: u8 = 3;
-
-/// Why a boot ended without the kernel's say.
-#[derive(Clone, Copy, Debug)]
-pub enum Death {
-    /// The machine stopped.
-    Stopped(Stop),
-    /// Nothing happened for this long.
-    Silent(Duration),
-    /// The user has had enough.
-    Interrupted,
-}
 
 /// What became of a boot.
 pub struct Boot {
@@ -75,18 +64,6 @@ pub struct Driver<'a> {
     defmt: Defmt<'a>,
 }
 
-/// The state of the boot in progress.
-struct Flight<'q> {
-    queue: &'q mut VecDeque<Job>,
-    jobs: Vec<Job>,
-    orders: Orders,
-    decoder: Decoder,
-    transcript: Transcript,
-    /// Tests whose results were lost.
-    again: Vec<Job>,
-    since: Instant,
-}
-
 impl<'a> Driver<'a> {
     /// A driver whose machine has not started yet.
     pub fn new(machine: Box<dyn Machine + 'a>, kernel: &'a Kernel, options: &'a Options) -> Self {
@@ -106,10 +83,6 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn test(&self, job: Job) -> &'a Test<'a> {
-        &self.kernel.tests[job.test as usize]
-    }
-
     /// Runs jobs from the front of `queue` on one fresh kernel, for as long as that lasts. Jobs
     /// that get no result go back. `stop` ends the boot early.
     pub fn boot(
@@ -118,24 +91,16 @@ impl<'a> Driver<'a> {
         stop: &dyn Fn() -> bool,
         tell: &mut dyn FnMut(Vec<Message>),
     ) -> Result<Boot> {
-        let mut flight = Flight {
-            queue,
-            jobs: Vec::new(),
-            orders: Orders::default(),
-            decoder: Decoder::new(self.run_id),
-            transcript: Transcript::new(self.kernel.anchor),
-            again: Vec::new(),
-            since: Instant::now(),
-        };
+        let mut flight = Flight::new(self.kernel, queue, self.run_id);
         self.defmt.reset();
-        self.next_orders(&mut flight);
+        flight.next_orders(!self.twice);
         let death = self
             .start(&flight)
             .and_then(|()| self.fly(&mut flight, stop, tell));
         self.read_console(&mut flight, None);
         flight.transcript.close();
         self.halted = flight.transcript.state == State::Halted;
-        let mut messages = self.harvest(&mut flight);
+        let mut messages = flight.harvest();
         let mut boot = Boot {
             jobs: Vec::new(),
             outside: Evidence::default(),
@@ -150,56 +115,15 @@ impl<'a> Driver<'a> {
         messages.extend(blamed.map(Message::Attempt));
         tell(messages);
 
-        let unproven = flight
-            .jobs
-            .iter()
-            .enumerate()
-            .skip(flight.transcript.proven() as usize);
-        for (position, &job) in unproven.rev().filter(|(at, _)| Some(*at) != skipped) {
-            let suspect = boot.unexplained.is_some() || Some(position) < skipped;
-            let careful = job.careful || suspect;
-            flight.queue.push_front(Job { careful, ..job });
-        }
-        flight.queue.extend(flight.again);
+        flight.requeue(skipped, boot.unexplained.is_some());
         boot.jobs = flight.jobs;
         boot.outside = flight.transcript.outside;
         death.map(|_| boot)
     }
 
-    /// Moves as many jobs from the queue into `flight.orders` as go together.
-    fn next_orders(&self, flight: &mut Flight) {
-        let (spans, before) = (&mut flight.orders.spans, flight.jobs.len());
-        spans.clear();
-        let careful = flight.queue.front().is_some_and(|job| job.careful);
-        while let Some(&job) = flight.queue.front() {
-            let shares = flight
-                .jobs
-                .first()
-                .is_none_or(|first| !first.alone && !job.alone);
-            if !shares || job.careful != careful {
-                break;
-            }
-            let first = self.test(job).index;
-            if let Some(span) = spans
-                .last_mut()
-                .filter(|span| span.first + span.count == first)
-            {
-                span.count += 1;
-            } else if spans.push(Span { first, count: 1 }).is_err() {
-                break;
-            }
-            flight.jobs.extend(flight.queue.pop_front());
-        }
-        flight.orders.number += u32::from(before > 0);
-        flight.orders.batch = !careful && !self.twice;
-        flight.orders.last = flight.queue.is_empty();
-        let count = (flight.jobs.len() - before) as u32;
-        flight.transcript.order(count, flight.orders.batch);
-    }
-
     fn start(&mut self, flight: &Flight) -> Result<()> {
         if self.options.gdb {
-            self.machine.break_at(self.test(flight.jobs[0]).function)?;
+            self.machine.break_at(flight.test_at(0).function)?;
         }
         let twice = self.twice || flight.jobs[0].losses > 0;
         let same_request = self.listens && twice == self.twice;
@@ -248,7 +172,7 @@ impl<'a> Driver<'a> {
                 }
                 requests = flight.transcript.requests;
                 if flight.transcript.is_idle() {
-                    self.next_orders(flight);
+                    flight.next_orders(!self.twice);
                 }
                 if flight.orders.spans.is_empty() {
                     self.line_is_clear = sendings == flight.orders.number;
@@ -264,11 +188,11 @@ impl<'a> Driver<'a> {
                 (sendings, sent) = (sendings + 1, Instant::now());
             }
 
-            let mut messages = self.harvest(flight);
+            let mut messages = flight.harvest();
             let running = flight.transcript.running();
             if reading == Reading::Quiet && shown != running {
                 shown = running;
-                let name = running.map(|at| self.test(flight.jobs[at as usize]).name.clone());
+                let name = running.map(|at| flight.test_at(at).name.clone());
                 messages.extend(name.map(Update::Running).map(Message::Update));
             }
             let slide = flight.transcript.slide();
@@ -305,7 +229,7 @@ impl<'a> Driver<'a> {
             (State::Ended, _) => AFTER_END,
             _ if self.options.gdb => return Duration::MAX,
             (_, Some(position)) => {
-                let own = self.test(flight.jobs[position as usize]).timeout();
+                let own = flight.test_at(position).timeout();
                 own.unwrap_or(self.options.timeout)
             }
             _ => self.options.boot_timeout,
@@ -346,7 +270,7 @@ impl<'a> Driver<'a> {
         (self.listens, self.slide) = (hello.listens, hello.slide);
         self.machine.kernel_loaded(hello.slide);
         if self.options.gdb && hello.slide != 0 {
-            let function = self.test(flight.jobs[0]).function;
+            let function = flight.test_at(0).function;
             self.machine.break_at(function.wrapping_add(hello.slide))?;
         }
         if hello.listens {
@@ -361,54 +285,6 @@ impl<'a> Driver<'a> {
             Some(bytes) if self.listens => self.machine.write(bytes),
             _ => Ok(()),
         }
-    }
-
-    /// Turns what the transcript has gained into messages.
-    fn harvest(&self, flight: &mut Flight) -> Vec<Message> {
-        let transcript = &mut flight.transcript;
-        let mut messages = Vec::with_capacity(transcript.records.len());
-        if !transcript.console.is_empty() {
-            let console = std::mem::take(&mut transcript.console);
-            messages.push(Message::Update(Update::Console(console)));
-        }
-        for mut record in transcript.records.drain(..) {
-            let job = flight.jobs[record.position as usize];
-            let (test, notes) = (self.test(job), &mut record.evidence.notes);
-            let status = match attempt::judge(test, record.ending, notes) {
-                Some(status) => status,
-                None if job.losses + 1 < MOST_LOSSES => {
-                    let (careful, losses) = (true, job.losses + 1);
-                    flight.again.push(Job {
-                        careful,
-                        losses,
-                        ..job
-                    });
-                    let notice = format!("the result of {} was damaged; it runs again", test.name);
-                    messages.push(Message::Update(Update::Notice(notice)));
-                    continue;
-                }
-                None => {
-                    notes.push(Note::problem(&format!(
-                        "its result was missing or damaged {MOST_LOSSES} times: send the kernel's own output through `kharness::log::write`"
-                    )));
-                    Status::Failed
-                }
-            };
-            let halted = matches!(record.ending, Ending::Halted(_));
-            messages.push(Message::Attempt(Attempt {
-                job,
-                status,
-                time: if halted {
-                    flight.since.elapsed()
-                } else {
-                    record.time
-                },
-                evidence: record.evidence,
-                position: record.position,
-                reset: false,
-            }));
-        }
-        messages
     }
 
     /// Pins a death on the test that was running, or else on the boot.

@@ -8,6 +8,7 @@ mod attempt;
 pub mod decoder;
 mod defmt;
 mod driver;
+mod flight;
 mod note;
 mod post_mortem;
 mod render;

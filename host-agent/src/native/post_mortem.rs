@@ -1,12 +1,24 @@
 //! What the host can say of a kernel that died without a word.
 
+use std::time::Duration;
+
 use kharness_protocol::event::Part;
 
-use super::driver::Death;
 use super::note::Note;
 use crate::image::elf::Elf;
 use crate::machine::{FirstException, Machine, Stop};
 use crate::symbols;
+
+/// Why a boot ended without the kernel's say.
+#[derive(Clone, Copy, Debug)]
+pub enum Death {
+    /// The machine stopped.
+    Stopped(Stop),
+    /// Nothing happened for this long.
+    Silent(Duration),
+    /// The user has had enough.
+    Interrupted,
+}
 
 /// Says how the kernel died, `when` that was, and where each CPU stood.
 pub fn describe(

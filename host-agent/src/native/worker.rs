@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use kharness_protocol::event::NoteKind;
 
 use super::attempt::{Attempt, Job};
-use super::driver::{Death, Driver};
+use super::driver::Driver;
 use super::note::Note;
+use super::post_mortem::{self, Death};
 use super::transcript::Evidence;
-use super::{Message, Options, post_mortem};
+use super::{Message, Options};
 use crate::error::Result;
 use crate::host;
 use crate::image::Kernel;

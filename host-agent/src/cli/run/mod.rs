@@ -128,6 +128,11 @@ fn run_booted(
         return Err(image.not_ours(&format!("{flag} cannot work")));
     }
     reports.report_only(bazel::Selection::from_environment()?);
+    // A console with only a summary line is silent until its end, so a given timeout covers it all.
+    let boot_timeout = match (settings.timeout, settings.boot_timeout) {
+        (Some(timeout), None) => timeout.saturating_add(boot_timeout / 4),
+        _ => boot_timeout,
+    };
     let options = foreign::Options {
         timeout: native::scaled(timeout, args.how.timeout_scale),
         boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
