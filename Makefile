@@ -1,6 +1,6 @@
 # Entry points only: docs/contributing.md says what each one does.
 
-.PHONY: test build check bench coverage demo
+.PHONY: test build check bench coverage demo soak
 
 # `make test BOOT=uefi`. The script reads its other keys from the environment.
 KEYS := FILTER BOOT TIMEOUT JUNIT JSON TAP
@@ -25,6 +25,9 @@ bench:
 
 demo:
 	@scripts/demo
+
+soak:
+	@scripts/soak
 
 coverage:
 	@scripts/coverage
