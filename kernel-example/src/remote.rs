@@ -14,6 +14,7 @@ use crate::{Error, Result, log, pipe};
 pub(crate) static REMOTE: Remote = Remote {
     commands: &[
         ("cat", cat),
+        ("check-no-files", check_no_files),
         ("echo", echo),
         ("false", |_| 1),
         ("free", free),
@@ -88,6 +89,12 @@ fn remove(command: &mut Command) -> i32 {
     for_each_path(command, |_, path| {
         explain(with_files(|files| files.remove(path)))
     })
+}
+
+/// A command can use the harness's checks. One that fails is an error on the host.
+fn check_no_files(_: &mut Command) -> i32 {
+    kharness::check_eq!(with_files(|files| Ok(files.file_count())), Ok(0));
+    0
 }
 
 fn echo(command: &mut Command) -> i32 {

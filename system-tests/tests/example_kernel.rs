@@ -22,7 +22,10 @@ fn a_removed_file_gives_its_frames_back(target: &Target) -> Result {
     let before = free_frames(target)?;
     upload(target, "pages", &[7; 3 * 4096])?;
     assert_eq!(free_frames(target)?, before - 3);
+    let error = target.execute(["check-no-files"]).unwrap_err().to_string();
+    assert!(error.contains("Ok(1)"), "{error}");
     target.execute(["rm", "pages"])?.success()?;
+    target.execute(["check-no-files"])?.success()?;
     assert_eq!(free_frames(target)?, before);
     Ok(())
 }

@@ -83,7 +83,7 @@ fn scripts(flags: &[String], lines: &str, count: usize) -> Result<Vec<Side>> {
     let side = |(label, count)| {
         let script = paths::project(&format!("target/bench-scripts/{count}"));
         paths::update(&script, &lines.repeat(count))?;
-        let mut command = Command::new(paths::project("target/release/kharness"));
+        let mut command = crate::ours::agent();
         command.arg("target").args(flags).arg("script").arg(script);
         Ok(greeting(label, command, count))
     };

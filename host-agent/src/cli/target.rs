@@ -166,7 +166,7 @@ fn serve(request: Request, chosen: &Chosen) -> Result<u8> {
         }
     };
     host::catch_interrupts();
-    let mut target = Target::start(&mut *launcher, chosen.boot_timeout)?;
+    let mut target = Target::attach(&mut *launcher, chosen.boot_timeout)?;
     for operation in operations {
         match operation {
             Operation::Exec { timeout, words } => {

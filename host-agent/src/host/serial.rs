@@ -28,10 +28,10 @@ pub struct Claim {
 
 impl Claim {
     /// Claims `device`, unless somebody has.
-    pub fn take(device: &Path) -> Option<Self> {
+    pub fn take(device: &str) -> Option<Self> {
         use std::os::linux::net::SocketAddrExt;
         use std::os::unix::net::{SocketAddr, UnixDatagram};
-        let name = SocketAddr::from_abstract_name(format!("kharness:{}", device.display()));
+        let name = SocketAddr::from_abstract_name(format!("kharness:{device}"));
         match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => None,
             bound => Some(Self { _name: bound.ok() }),

@@ -3,6 +3,7 @@
 use std::fs::{File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use kharness_protocol::request::BODY_OFFSET;
 use serde::Deserialize;
@@ -13,8 +14,10 @@ use super::command::CommandMachine;
 use super::serial::SerialMachine;
 use super::user_command::UserCommand;
 use crate::error::{Error, Result};
+use crate::host::Claim;
 use crate::image::{Image, Kernel};
 use crate::settings::Settings;
+use crate::target::Deadline;
 
 /// Which device to use. Each flag is also a key of `[device]` in `kharness.toml`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
@@ -152,6 +155,11 @@ impl Device {
         self.console.is_some()
     }
 
+    /// Whether it is a board, which runs whether we have started it or not.
+    pub(crate) fn is_board(&self) -> bool {
+        matches!(self.console, Some(Console::Serial { .. }))
+    }
+
     /// The device as a machine that boots `copy`, or with none whatever it holds.
     pub fn machine(&self, copy: Option<ImageCopy>) -> Result<Box<dyn Machine>> {
         let commands = self.commands.clone();
@@ -172,6 +180,17 @@ impl Device {
                 Ok(Box::new(SerialMachine::new(port, *baud, commands, copy)))
             }
             None => lacks("console", "give a --serial-port or a --machine-command"),
+        }
+    }
+}
+
+/// Waits until no other run has the board or host of this name, as one may under nextest or Bazel.
+pub(crate) fn take_turn(name: &str) -> Result<Claim> {
+    let deadline = Deadline::after(Duration::from_secs(3600));
+    loop {
+        match Claim::take(name) {
+            Some(claim) => return Ok(claim),
+            None => std::thread::sleep(deadline.tick(format_args!("another run to leave {name}"))?),
         }
     }
 }

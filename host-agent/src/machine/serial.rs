@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::device::{Commands, ImageCopy};
+use super::device::{Commands, ImageCopy, take_turn};
 use super::{Machine, Reading};
 use crate::error::{Error, Result};
 use crate::host;
@@ -14,8 +14,6 @@ use crate::target::Deadline;
 
 /// How long a USB port may be gone, as it is while some boards reset.
 const ABSENCE: Duration = Duration::from_secs(5);
-/// How long another run may keep the board.
-const TURN: Duration = Duration::from_secs(3600);
 /// A line that is quiet for this long holds nothing more from before a reset.
 const SETTLED: Duration = Duration::from_millis(50);
 
@@ -64,16 +62,15 @@ impl SerialMachine {
         })
     }
 
-    /// Waits until no other run has the board, as under nextest or Bazel.
     fn claim(&mut self) -> Result<()> {
-        let port = self
-            .path
-            .canonicalize()
-            .unwrap_or_else(|_| self.path.clone());
-        Deadline::after(TURN).wait_for(format!("another run to leave {}", port.display()), || {
-            self.claim = self.claim.take().or_else(|| host::Claim::take(&port));
-            Ok(self.claim.is_some())
-        })
+        if self.claim.is_none() {
+            let port = self
+                .path
+                .canonicalize()
+                .unwrap_or_else(|_| self.path.clone());
+            self.claim = Some(take_turn(&port.to_string_lossy())?);
+        }
+        Ok(())
     }
 
     fn flash(&self) -> Result<()> {

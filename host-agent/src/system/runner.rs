@@ -54,26 +54,28 @@ impl Runner<'_> {
         for test in tests {
             let mut outcome = Outcome::new(&test.name, &test.category, Status::Passed);
             outcome.place = Some(test.place.clone());
-            let ignored = test.ignored.clone().filter(|_| !self.runs_ignored);
-            if let Some(why) = ignored.or_else(|| unmet(test, &*self.launcher)) {
+            let is_over = host::interrupted() || (is_red && self.fail_fast);
+            let mut backend = None;
+            if self.reason_to_skip(test).is_none() && !is_over {
+                backend = Some(self.prepare(used.take())?);
+            }
+            // Asked again, since a target that has started may turn out to lack something.
+            if let Some(why) = self.reason_to_skip(test) {
+                used = used.or(backend);
                 outcome.status = Status::Skipped;
                 outcome
                     .findings
                     .push(Finding::new(FindingKind::Reason, why));
-            } else if host::interrupted() || (is_red && self.fail_fast) {
-                outcome.status = Status::NotRun;
-                outcome
-                    .findings
-                    .push(Finding::problem("the run ended before its turn"));
-            } else {
-                let backend = panics::catch(|| self.prepare(used.take())).map_err(|panic| {
-                    let cause = format!("the target's code panicked: {}", panic.message);
-                    Error::cannot_run(cause, "let it return an error")
-                })??;
+            } else if let Some(backend) = backend {
                 updates(Update::Running(test.name.clone()));
                 used = self.run_one(test, backend, &mut outcome, &mut journal, updates);
                 outcome.findings.extend(recording.take_strays());
                 outcome.log = journal.take(updates);
+            } else {
+                outcome.status = Status::NotRun;
+                outcome
+                    .findings
+                    .push(Finding::problem("the run ended before its turn"));
             }
             self.conclude(&mut outcome);
             is_red |= outcome.status.is_red();
@@ -87,12 +89,21 @@ impl Runner<'_> {
         Ok(())
     }
 
+    fn reason_to_skip(&self, test: &Test) -> Option<String> {
+        let ignored = test.ignored.clone().filter(|_| !self.runs_ignored);
+        ignored.or_else(|| unmet(test, &*self.launcher))
+    }
+
     /// The target for the next test.
     fn prepare(&mut self, used: Option<Box<dyn Backend>>) -> Result<Box<dyn Backend>> {
-        match used {
+        let prepared = panics::catch(|| match used {
             Some(used) if self.keep_target => Ok(used),
             used => fresh_backend(&mut *self.launcher, used, self.boot_timeout),
-        }
+        });
+        prepared.map_err(|panic| {
+            let cause = format!("the target's code panicked: {}", panic.message);
+            Error::cannot_run(cause, "let it return an error")
+        })?
     }
 
     /// Gives the backend back, if it can serve another test.

@@ -106,10 +106,15 @@ pub trait Backend: Any + Send {
 
 /// Starts targets of one kind.
 pub trait Launcher {
-    /// What its targets can do beyond [`Capability::ALWAYS`]. Known before any is started, so that
-    /// a test that has to be skipped costs nothing and is listed as ignored.
+    /// What its targets can do beyond [`Capability::ALWAYS`]. Asked before any is started, so that
+    /// a test that has to be skipped costs nothing and is listed as ignored, and again afterwards.
     fn capabilities(&self) -> Vec<Capability>;
 
     /// Starts a fresh target, and returns once it takes commands.
     fn launch(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>>;
+
+    /// For `kharness target`: takes a target that exists already as it is, without a reset.
+    fn attach(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>> {
+        self.launch(deadline)
+    }
 }

@@ -26,8 +26,8 @@ const PATIENCE: (Duration, Duration) = (Duration::from_millis(30), Duration::fro
 struct Heard {
     sequence: Option<u8>,
     reply: Option<(u32, State, Vec<u8>)>,
-    /// How far the image was moved, once the kernel has said.
-    slide: u64,
+    /// How far the image was moved. Until the greeting says, frames are from before the reset.
+    slide: Option<u64>,
     /// Whether it has answered a call, after which a greeting means another boot.
     is_serving: bool,
     /// Failed checks and crash reports, by their ids.
@@ -45,11 +45,16 @@ impl Heard {
                     State::Booted { .. } if self.is_serving => {
                         self.end = Some("the kernel rebooted")
                     }
-                    State::Booted { anchor } => self.slide = anchor.wrapping_sub(kernel.anchor),
+                    State::Booted { anchor } => {
+                        self.slide = Some(anchor.wrapping_sub(kernel.anchor))
+                    }
+                    _ if self.slide.is_none() => return,
                     _ => self.is_serving |= reply.number > 0,
                 }
                 self.reply = Some((reply.number, reply.state, reply.bytes.to_vec()));
             }
+            Event::Hello { .. } => self.end = Some(NO_REMOTE),
+            _ if self.slide.is_none() => {}
             Event::Note { id, part } if !is_repeat => {
                 if let Part::Open {
                     kind: kind @ (NoteKind::Problem | NoteKind::Panic),
@@ -59,11 +64,10 @@ impl Heard {
                     self.notes.insert(id, Note::new(kind, ""));
                 }
                 if let Some(note) = self.notes.get_mut(&id) {
-                    note.add(part, self.slide);
+                    note.add(part, self.slide.unwrap_or(0));
                 }
             }
             Event::Halted { .. } => self.end = Some("the kernel crashed"),
-            Event::Hello { .. } => self.end = Some(NO_REMOTE),
             _ => {}
         }
     }
@@ -113,7 +117,8 @@ impl Caller {
             number: 0,
             patience: PATIENCE.0,
         };
-        caller.greet(deadline)?;
+        // Flashing, and the wait for another run's board, have limits of their own.
+        caller.greet(deadline.renewed())?;
         Ok(caller)
     }
 

@@ -189,7 +189,7 @@ impl Console {
         let mut line = lock(&self.line);
         let text = String::from_utf8_lossy(line.unread.make_contiguous());
         let lines: Vec<_> = text.lines().rev().take(15).collect();
-        let shown = |line: &&str| format!("  | {}\n", &line[..line.floor_char_boundary(200)]);
+        let shown = |line: &&str| format!("console: {}\n", &line[..line.floor_char_boundary(200)]);
         lines.iter().rev().map(shown).collect()
     }
 

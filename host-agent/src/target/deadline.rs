@@ -53,6 +53,12 @@ impl Deadline {
         }
     }
 
+    /// The same limit, counted from now.
+    pub(crate) fn renewed(self) -> Self {
+        let start = Instant::now();
+        Self { start, ..self }
+    }
+
     /// Whether the time is up, or the user has asked us to stop.
     pub fn has_passed(&self) -> bool {
         self.left().is_zero() || self.is_interrupted()

@@ -148,8 +148,12 @@ impl Container {
         Ok(container)
     }
 
-    fn shell(&self) -> Shell<impl Fn(&[&str]) -> Command> {
-        Shell(|words: &[&str]| command(&[&["exec", "--interactive", &self.name], words].concat()))
+    fn shell(&self) -> Shell<impl Fn(&[&str], bool) -> Command> {
+        Shell(|words: &[&str], has_input| {
+            // Another stream costs the engine time.
+            let input = format!("--interactive={has_input}");
+            command(&[&["exec", &input, &self.name], words].concat())
+        })
     }
 }
 

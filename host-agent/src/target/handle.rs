@@ -51,6 +51,12 @@ impl Target {
         Ok(Self::new(backend, launcher, boot_timeout))
     }
 
+    /// The same, but a host that exists already is taken as it is.
+    pub fn attach(launcher: &mut dyn Launcher, boot_timeout: Duration) -> Result<Self> {
+        let backend = launcher.attach(Deadline::after(boot_timeout))?;
+        Ok(Self::new(backend, launcher, boot_timeout))
+    }
+
     /// A fresh target in place of this one, by the quickest way that there is.
     pub fn renew(self, launcher: &mut dyn Launcher) -> Result<Self> {
         let used = self.take_back(Deadline::never())?;

@@ -30,7 +30,9 @@ impl Launcher for Linux {
     }
 
     fn launch(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(Vm::start(self.0.clone(), deadline)?))
+        let vm = Vm::start(self.0.clone(), deadline)?;
+        self.0.no_sftp = self.0.no_sftp || !vm.remote.has_sftp(deadline)?;
+        Ok(Box::new(vm))
     }
 }
 

@@ -10,7 +10,7 @@ use super::docker::Docker;
 use super::kernel::Kernel;
 use super::linux::Linux;
 use super::session::Login;
-use super::ssh::{MakeMachine, SshHost};
+use super::ssh::SshHost;
 use crate::error::{Error, Result};
 use crate::machine::device::Device;
 use crate::settings::Settings;
@@ -77,7 +77,7 @@ pub struct TargetOptions {
     /// The SSH configuration, in place of ~/.ssh/config
     #[arg(long, value_name = "FILE", env = "KHARNESS_SSH_CONFIG")]
     pub ssh_config: Option<PathBuf>,
-    /// The SSH server has no SFTP, so tests that require it are skipped
+    /// Skip the tests that require SFTP, without asking the server whether it has it
     #[arg(long, env = "KHARNESS_NO_SFTP", value_parser = FalseyValueParser::new())]
     pub no_sftp: bool,
     /// A kharness kernel, in QEMU or on the device
@@ -210,11 +210,7 @@ impl TargetOptions {
             _ => Box::new(SshHost {
                 login: self.login(name)?,
                 has_sftp: !self.no_sftp,
-                reset: device.commands.reset.clone(),
-                machine: device.is_chosen().then(|| {
-                    let device = device.clone();
-                    Box::new(move || device.machine(None)) as MakeMachine
-                }),
+                device: device.clone(),
             }),
         })
     }

@@ -148,8 +148,8 @@ impl Ssh {
         })
     }
 
-    pub(super) fn shell(&self) -> Shell<impl Fn(&[&str]) -> Command> {
-        Shell(|words: &[&str]| {
+    pub(super) fn shell(&self) -> Shell<impl Fn(&[&str], bool) -> Command> {
+        Shell(|words: &[&str], _| {
             let mut ssh = self.client("ssh");
             ssh.args(["-T", "target", "exec"])
                 .arg(crate::shell::join(words));
@@ -204,7 +204,7 @@ impl Sftp {
             0 => Ok(output.text()),
             _ => Err(Error::cannot_run(
                 format!("SFTP's `{command}` failed: {}", output.stderr_text()),
-                "check the paths; if the host has no SFTP server, pass --no-sftp",
+                "check the paths",
             )),
         }
     }

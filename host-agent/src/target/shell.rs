@@ -23,13 +23,13 @@ const FRAME: &str = r#"echo "$0$$"; echo "$0$$" >&2; exec 3>&2 2>/dev/null; case
 /// Ends the process `$0`, its descendants and, where the server has given it one, its group.
 const KILL: &str = r#"tree() { kill -STOP $1; for child in $(grep -l "^PPid:.$1\$" /proc/[0-9]*/status); do child=${child%/*}; tree ${child##*/}; done; kill -9 $1; }; tree $0; kill -9 -$0"#;
 
-/// Makes the local command that runs these words on the target.
-pub(super) struct Shell<F: Fn(&[&str]) -> Command>(pub F);
+/// Makes the local command that runs these words on the target, with our input if the flag is set.
+pub(super) struct Shell<F: Fn(&[&str], bool) -> Command>(pub F);
 
-impl<F: Fn(&[&str]) -> Command> Shell<F> {
+impl<F: Fn(&[&str], bool) -> Command> Shell<F> {
     pub fn execute(&self, words: &[&str], streams: Streams, deadline: Deadline) -> Result<i32> {
         let what = format!("`{}`", words[0]);
-        self.run(&what, words, &mut io::empty(), streams, deadline)
+        self.run(&what, words, None, streams, deadline)
     }
 
     pub fn write_file(&self, path: &str, file: Upload, deadline: Deadline) -> Result<()> {
@@ -41,21 +41,14 @@ impl<F: Fn(&[&str]) -> Command> Shell<F> {
             "write",
             script,
             path,
-            file.content,
+            Some(file.content),
             &mut io::sink(),
             deadline,
         )
     }
 
     pub fn read_file(&self, path: &str, content: &mut dyn Write, deadline: Deadline) -> Result<()> {
-        self.transfer(
-            "read",
-            r#"cat <"$1""#,
-            path,
-            &mut io::empty(),
-            content,
-            deadline,
-        )
+        self.transfer("read", r#"cat <"$1""#, path, None, content, deadline)
     }
 
     fn transfer(
@@ -63,7 +56,7 @@ impl<F: Fn(&[&str]) -> Command> Shell<F> {
         verb: &str,
         script: &str,
         path: &str,
-        input: &mut dyn Read,
+        input: Option<&mut dyn Read>,
         stdout: &mut dyn Write,
         deadline: Deadline,
     ) -> Result<()> {
@@ -82,13 +75,17 @@ impl<F: Fn(&[&str]) -> Command> Shell<F> {
         &self,
         what: &str,
         words: &[&str],
-        input: &mut dyn Read,
+        input: Option<&mut dyn Read>,
         streams: Streams,
         deadline: Deadline,
     ) -> Result<i32> {
         let mark = format!("kharness-{:032x}:", fastrand::u128(..));
-        let mut client = self.0(&[&["sh", "-c", FRAME, &mark], words].concat());
-        let mut client = Running::start(&mut client, input)?;
+        let mut client = self.0(
+            &[&["sh", "-c", FRAME, &mark], words].concat(),
+            input.is_some(),
+        );
+        let nothing = &mut io::empty();
+        let mut client = Running::start(&mut client, input.map_or(nothing, |input| input))?;
         let mut stdout = Unframer::new(&mark, streams.stdout);
         let mut stderr = Unframer::new(&mark, streams.stderr);
         loop {
@@ -118,7 +115,7 @@ impl<F: Fn(&[&str]) -> Command> Shell<F> {
         if process > 1 {
             let deadline = Deadline::despite_interrupts(Duration::from_secs(10));
             let _ = output_of(
-                &mut self.0(&["sh", "-c", KILL, &process.to_string()]),
+                &mut self.0(&["sh", "-c", KILL, &process.to_string()], false),
                 deadline,
             );
         }

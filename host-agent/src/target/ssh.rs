@@ -4,35 +4,69 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use super::session::{Connection, Login, Refusal};
-use super::{Backend, Capability, Console, Deadline, Launcher, Output, Ssh, Streams, Upload};
+use super::{Backend, Capability, Console, Deadline, Launcher, Output, Sftp, Ssh, Streams, Upload};
 use crate::error::{Error, Result};
-use crate::machine::Machine;
+use crate::host::Claim;
+use crate::machine::device::{Device, take_turn};
 use crate::machine::user_command::UserCommand;
-
-/// Makes a machine that is not started yet.
-pub(super) type MakeMachine = Box<dyn Fn() -> Result<Box<dyn Machine>>>;
 
 /// Logs in to one host.
 pub(super) struct SshHost {
     pub login: Login,
     pub has_sftp: bool,
-    /// The serial port or emulator that the host's console is on.
-    pub machine: Option<MakeMachine>,
-    /// Resets a host that has no machine.
-    pub reset: Option<UserCommand>,
+    /// Where the host's console is, and how it is reset.
+    pub device: Device,
+}
+
+impl SshHost {
+    fn log_in(&self, console: Option<Console>, deadline: Deadline) -> Result<Remote> {
+        let mut host = Remote::connect(self.login.clone(), console, deadline)?;
+        host.reset = self.device.commands.reset.clone();
+        Ok(host)
+    }
+
+    /// Logs in to a host that has just been reset, where the user has said how.
+    fn reset_and_log_in(&self, deadline: Deadline) -> Result<Remote> {
+        if self.device.is_chosen() {
+            let console = Console::start(self.device.machine(None)?)?;
+            return self.log_in(Some(console), deadline.renewed());
+        }
+        let Some(reset) = &self.device.commands.reset else {
+            return self.log_in(None, deadline);
+        };
+        if let Ok(mut host) = self.log_in(None, deadline) {
+            return host.restart(deadline).map(|()| host);
+        }
+        // It may be off, or have crashed.
+        reset.run(None)?;
+        await_boot(&self.login, None, deadline.renewed())?;
+        self.log_in(None, deadline.renewed())
+    }
 }
 
 impl Launcher for SshHost {
     fn capabilities(&self) -> Vec<Capability> {
-        capabilities(self.has_sftp, self.machine.is_some())
+        capabilities(self.has_sftp, self.device.is_chosen())
     }
 
     fn launch(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>> {
-        let machine = self.machine.as_ref().map(|make| make()).transpose()?;
-        let console = machine.map(Console::start).transpose()?;
-        let mut host = Remote::connect(self.login.clone(), console, deadline)?;
-        host.reset = self.reset.clone();
+        let port = self.login.args.iter().find(|arg| arg.starts_with("-p"));
+        let turn = take_turn(&format!(
+            "{} {}",
+            self.login.destination,
+            port.map_or("", |port| port)
+        ))?;
+        let mut host = self.reset_and_log_in(deadline.renewed())?;
+        host.turn = Some(turn);
+        self.has_sftp = self.has_sftp && host.has_sftp(deadline.renewed())?;
         Ok(Box::new(host))
+    }
+
+    fn attach(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>> {
+        match self.device.is_chosen() && !self.device.is_board() {
+            true => self.launch(deadline),
+            false => Ok(Box::new(self.log_in(None, deadline)?)),
+        }
     }
 }
 
@@ -51,6 +85,7 @@ pub(super) struct Remote {
     login: Login,
     console: Option<Console>,
     reset: Option<UserCommand>,
+    turn: Option<Claim>,
     /// The last line of `dmesg` that has been handed out.
     last_logged: String,
 }
@@ -70,12 +105,20 @@ impl Remote {
             login,
             console,
             reset: None,
+            turn: None,
             last_logged: String::new(),
         })
     }
 
     fn session(&self, deadline: Deadline) -> Ssh {
         self.connection.session(deadline)
+    }
+
+    /// Whether the server speaks SFTP.
+    pub fn has_sftp(&self, deadline: Deadline) -> Result<bool> {
+        let ssh = self.session(deadline);
+        // A lost connection must not pass for a missing capability, which only skips tests.
+        Ok(Sftp(ssh.clone()).run("pwd", &[]).is_ok() || ssh.execute(":").map(|_| false)?)
     }
 
     /// Logs out, lets `meanwhile` act on the machine, and logs in again.
@@ -179,10 +222,11 @@ impl Backend for Remote {
 
     fn refresh(&mut self, deadline: Deadline) -> Result<bool> {
         // Somebody else's host is never rebooted unasked.
-        if self.reset.is_some() {
+        let may_reset = self.reset.is_some() || self.console.is_some();
+        if may_reset {
             self.restart(deadline)?;
         }
-        Ok(self.reset.is_some())
+        Ok(may_reset)
     }
 
     fn take_log(&mut self, deadline: Deadline) -> Result<String> {

@@ -3,7 +3,7 @@
 use super::board::{Board, QEMU};
 use super::remote_kernel::desk_with_kernel;
 use super::{Desk, expect};
-use crate::support::{Run, example};
+use crate::support::{Run, example, trials};
 
 fn run(desk: &Desk, args: &[&str]) -> Run {
     let mut run = desk.kharness(&["run", "--config=kharness.toml", "--timeout-scale=3"]);
@@ -39,6 +39,28 @@ fn a_kernels_tests_run_on_a_noisy_line_with_a_reset_after_a_crash() {
     assert_eq!(desk.read("flashes"), "flashed\n");
     assert!(std::fs::read(example()).unwrap() == before);
     desk.assert_tidy();
+}
+
+#[test]
+fn a_crash_on_a_board_is_pinned_on_its_test() {
+    let desk = Desk::new();
+    let board = Board::connect(&desk);
+    let mut run = desk.kharness(&["run", "--config=kharness.toml", "--timeout=3", "--exact"]);
+    let verdicts = [
+        ("panics", "panicked"),
+        ("page_fault", "crashed"),
+        // It prints nothing, and a board cannot say that it has stopped.
+        ("triple_fault", "timed-out"),
+        ("gets_a_fresh_kernel", "passed"),
+    ];
+    let run = Run::reported(
+        run.arg(trials())
+            .args(verdicts.map(|(test, _)| format!("crashes::{test}"))),
+    );
+    board.disconnect();
+    for (test, status) in verdicts {
+        run.exits(1).test(test).is(status);
+    }
 }
 
 #[test]

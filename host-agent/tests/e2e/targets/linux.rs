@@ -150,5 +150,21 @@ fn a_host_is_checked_and_conforms() {
         0,
         &["13 tests passed, 0 failed, 2 skipped"],
     );
+
+    let litter = "exec rm /usr/lib/sftp-server\nupload empty litter";
+    succeed(&mut desk.script(&[], litter));
+    expect(
+        &mut desk.tests("conformance", &["sftp"]),
+        0,
+        &["1 skipped", "the target lacks sftp"],
+    );
+    // A reset command gives even the first test a fresh host, and leaves a shell's host alone.
+    let reset = format!(
+        "--reset-command={:?} target exec reboot || :",
+        env!("CARGO_BIN_EXE_kharness")
+    );
+    succeed(&mut desk.script(&[&reset], "exec cat litter"));
+    let args = ["finds_no_file", "--boot-timeout=300", &reset];
+    expect(&mut desk.tests("trials", &args), 0, &["1 tests passed"]);
     desk.assert_tidy();
 }

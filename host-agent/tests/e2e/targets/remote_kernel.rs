@@ -1,7 +1,7 @@
 //! Commands and files on a kharness kernel in QEMU.
 
 use super::{Desk, cargo, expect, program};
-use crate::support::example;
+use crate::support::{example, image};
 
 pub fn desk_with_kernel() -> Desk {
     let desk = Desk::new();
@@ -58,6 +58,13 @@ fn what_the_kernel_cannot_take_is_refused() {
     );
     let mut missing = desk.kharness(&["target", "--kernel-image=missing", "restart"]);
     expect(&mut missing, 2, &["missing"]);
+    let mut bare = desk.kharness(&["target", "restart"]);
+    bare.env("KHARNESS_KERNEL_IMAGE", image("trials", "bare"));
+    expect(
+        &mut bare,
+        2,
+        &["the kernel offers no commands", "kharness/remote"],
+    );
 }
 
 #[test]
