@@ -64,6 +64,8 @@ pub enum Image {
     Written(&'static str),
     /// Made by [`Image::generate`]. Cargo knows it as an example, which only this driver builds.
     Generated(&'static str),
+    /// The planted bugs, which are a package of their own.
+    Gallery,
 }
 
 impl Image {
@@ -87,9 +89,10 @@ impl Image {
         without_settings(&mut cargo);
         cargo.current_dir(paths::project("kernel-example"));
         cargo.args(["build", "--quiet", "--release", "--target-dir", "target"]);
-        cargo.args(["--package", "kernel-bench"]).args(match self {
-            Self::Written(name) => ["--bin", name],
-            Self::Generated(name) => ["--example", name],
+        cargo.args(match self {
+            Self::Written(name) => ["--package", "kernel-bench", "--bin", name],
+            Self::Generated(name) => ["--package", "kernel-bench", "--example", name],
+            Self::Gallery => ["--package", "gallery", "--features", "tests"],
         });
         cargo
     }
@@ -99,6 +102,7 @@ impl Image {
         succeed(&mut self.cargo())?;
         Ok(paths::project(OUTPUT).join(match self {
             Self::Written(name) => name.to_owned(),
+            Self::Gallery => "gallery".to_owned(),
             Self::Generated(name) => format!("examples/{name}"),
         }))
     }

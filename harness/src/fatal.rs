@@ -83,6 +83,14 @@ fn report_fault(fault: Fault) -> ! {
     halt(Cause::Fault)
 }
 
+/// Ends a failed test that cannot go on, because it has left the kernel in the middle of something.
+#[cfg(all(feature = "races", target_arch = "x86_64"))]
+pub fn abandon_test() -> ! {
+    begin();
+    explain(false);
+    halt(Cause::Abandoned)
+}
+
 /// Takes the machine over, and says whether this is the first crash.
 fn begin() -> bool {
     core::mem::forget(arch::InterruptsOff::new());

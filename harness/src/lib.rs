@@ -36,6 +36,7 @@ mod lock;
 pub mod log;
 mod platform;
 pub mod qemu;
+pub mod race;
 mod registry;
 #[cfg(feature = "remote")]
 pub mod remote;

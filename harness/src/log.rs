@@ -81,8 +81,11 @@ pub fn print(text: Arguments) {
 
 fn emit(text: Arguments, shown: bool) {
     wire::in_chunks(text, &mut |chunk| {
-        LOG.lock().keep(chunk);
+        let mut log = LOG.lock();
+        log.keep(chunk);
+        // Under the lock, where a race search does not see it.
         USED.store(true, Ordering::Relaxed);
+        drop(log);
         if shown && let Some(mut wire) = wire::lock() {
             wire.print(chunk);
         }

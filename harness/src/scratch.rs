@@ -65,11 +65,12 @@ pub fn scratch(bytes: usize) -> Scratch {
     let block = layout.and_then(|layout| pool.heap.allocate_first_fit(layout).ok());
     let free = pool.heap.free();
     pool.latest = place;
+    // Under the lock, where a race search does not see it.
+    LIVE.fetch_add(block.is_some().into(), Ordering::Relaxed);
     drop(pool);
     let (Some(block), Some(layout)) = (block, layout) else {
         panic!("no room for {bytes} bytes of scratch, {free} are free: {RAISE_LIMIT}");
     };
-    LIVE.fetch_add(1, Ordering::Relaxed);
     // SAFETY: the block holds the buffer and both guards.
     unsafe {
         block.write_bytes(GUARD_BYTE, GUARD);
@@ -121,10 +122,11 @@ impl Drop for Scratch {
                 ));
             }
         }
+        let mut pool = POOL.lock();
         LIVE.fetch_sub(1, Ordering::Relaxed);
         if intact {
             // SAFETY: the block came from this heap with this layout.
-            unsafe { POOL.lock().heap.deallocate(self.block, self.layout) };
+            unsafe { pool.heap.deallocate(self.block, self.layout) };
         } else {
             runner::taint();
         }

@@ -4,6 +4,7 @@ mod building;
 mod consoles;
 mod crashes;
 mod error_paths;
+mod races;
 mod running;
 mod targets;
 
@@ -41,6 +42,7 @@ pub fn all() -> Vec<&'static Workload> {
         running::WORKLOADS,
         crashes::WORKLOADS,
         error_paths::WORKLOADS,
+        races::WORKLOADS,
         building::WORKLOADS,
         consoles::WORKLOADS,
         targets::WORKLOADS,

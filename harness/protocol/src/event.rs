@@ -12,6 +12,9 @@ pub const TEXT_CHUNK: usize = 160;
 /// The most addresses in one event.
 pub const FRAMES_CHUNK: usize = 16;
 
+/// The most addresses in one step of a schedule.
+pub const STEP_FRAMES: usize = 6;
+
 /// One message from the kernel.
 ///
 /// `red` counts this boot's red results so far, so that a lost frame cannot hide a failure.
@@ -108,6 +111,8 @@ pub enum Cause {
     Fault,
     /// The last test left a thread running or damaged memory. It has its result already.
     Tainted,
+    /// A race search found a schedule that cannot go on, such as a deadlock.
+    Abandoned,
 }
 
 /// What a note is for.
@@ -149,6 +154,52 @@ pub enum Part<'a> {
         /// Whether it holds for these very instructions only.
         exact_code: bool,
     },
+    /// One step of a race's schedule.
+    Step {
+        /// 0 for side a, 1 for side b.
+        side: u8,
+        /// What the side does.
+        action: Action,
+        /// Where, as for [`Part::Frames`].
+        frames: heapless::Vec<u64, STEP_FRAMES>,
+    },
+}
+
+/// What a side of a race does in one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    /// Reads memory that the other side writes.
+    Reads,
+    /// Writes memory that the other side touches.
+    Writes,
+    /// Reads and writes it with one instruction that is not atomic.
+    Updates,
+    /// Reads and writes it with one atomic instruction.
+    UpdatesAtomically,
+    /// Frees a heap block that the other side touches.
+    Frees,
+    /// Cannot go on until the other side does something.
+    Waits,
+    /// Loses its turn.
+    IsPreempted,
+    /// Takes more steps than are shown.
+    GoesOn,
+}
+
+impl Action {
+    /// The action as a report words it.
+    pub const fn words(self) -> &'static str {
+        match self {
+            Self::Reads => "reads",
+            Self::Writes => "writes",
+            Self::Updates => "updates (not atomic)",
+            Self::UpdatesAtomically => "updates",
+            Self::Frees => "frees",
+            Self::Waits => "waits",
+            Self::IsPreempted => "is preempted",
+            Self::GoesOn => "goes on (steps left out)",
+        }
+    }
 }
 
 /// The byte that says, in a batched run, that the test at `position` has passed and the next

@@ -2,6 +2,9 @@
 
 use core::arch::asm;
 
+use crate::race::signal;
+
+const TRAP_FLAG: usize = 1 << 8;
 const INTERRUPT_FLAG: usize = 1 << 9;
 
 /// From a frame pointer to the caller's, in words. The return address follows it.
@@ -17,17 +20,32 @@ pub fn frame_pointer() -> usize {
 
 #[inline(always)]
 pub fn mask_interrupts() -> usize {
-    let flags;
+    let flags: usize;
+    let mut stepped = 0;
     // SAFETY: masking interrupts breaks no invariant, and the stack is left as it was.
-    unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags) };
-    flags
+    unsafe {
+        if signal::SEARCHABLE {
+            // A race search stops stepping here, and leaves the trap flag in rax.
+            asm!("nop dword ptr [rax + {}]", const signal::HIDE, inout("rax") stepped,
+                options(nostack, preserves_flags));
+        }
+        asm!("pushfq", "pop {}", "cli", out(reg) flags);
+    }
+    flags | stepped
 }
 
 #[inline(always)]
 pub fn restore_interrupts(flags: usize) {
-    if flags & INTERRUPT_FLAG != 0 {
-        // SAFETY: they were on before `mask_interrupts`.
-        unsafe { asm!("sti", options(nostack)) };
+    // SAFETY: each flag was set before `mask_interrupts`.
+    unsafe {
+        if !signal::SEARCHABLE {
+            if flags & INTERRUPT_FLAG != 0 {
+                asm!("sti", options(nostack));
+            }
+        } else if flags & (INTERRUPT_FLAG | TRAP_FLAG) != 0 {
+            // The first trap comes one instruction after the flag is set.
+            asm!("push {}", "popfq", "nop", in(reg) flags);
+        }
     }
 }
 

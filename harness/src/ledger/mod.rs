@@ -29,6 +29,8 @@ pub use audit::{expect_leak, ignore_leaks};
 pub(crate) use book::install;
 pub(crate) use permanent::is_permanent;
 pub use permanent::permanent;
+#[cfg(all(feature = "races", target_arch = "x86_64"))]
+pub(crate) use table::Table;
 pub use tracked::Tracked;
 
 use crate::backtrace::at_this_line;

@@ -136,6 +136,12 @@ impl<T: Copy> Table<T> {
         self.relink();
     }
 
+    #[allow(dead_code, reason = "only a race search uses it")]
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<&T> {
+        self.live().get(index).map(|entry| &entry.value)
+    }
+
     pub fn key(&self, index: usize) -> u64 {
         self.live()[index].key
     }

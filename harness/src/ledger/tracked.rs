@@ -10,6 +10,7 @@ use super::HEAP;
 use super::book::{self, BOOK, Record};
 use super::quarantine::{self, Freed, RED_ZONE, RedZone};
 use crate::backtrace::Walk;
+use crate::race::signal::HeapCall;
 use crate::{ENABLED, fault, registry, runner};
 
 /// Wraps a kernel's allocator, so that tests can make it fail and its leaks are found. It derefs
@@ -107,6 +108,7 @@ pub type Inner = *const dyn GlobalAlloc;
 /// As for [`GlobalAlloc::alloc`], and `inner` is live.
 #[inline(always)]
 unsafe fn obtain(inner: Inner, layout: Layout) -> *mut u8 {
+    let call = HeapCall::allocating();
     let padded = Layout::from_size_align(layout.size().wrapping_add(RED_ZONE), layout.align());
     let Some(padded) = padded.ok().filter(|_| !fault::HEAP.should_fail()) else {
         return ptr::null_mut();
@@ -117,6 +119,7 @@ unsafe fn obtain(inner: Inner, layout: Layout) -> *mut u8 {
             let block = (*inner).alloc(padded);
             if !block.is_null() {
                 quarantine::paint_red_zone(block.wrapping_add(layout.size()));
+                call.yields(block, layout.size());
                 return block;
             }
         }
@@ -174,6 +177,7 @@ unsafe fn reallocate(inner: Inner, old: *mut u8, layout: Layout, new_size: usize
 /// `block` came from `inner` through [`obtain`] with this layout, and `inner` is in a static.
 #[inline(never)]
 unsafe fn free(inner: Inner, block: *mut u8, layout: Layout) -> Option<Record> {
+    let _call = HeapCall::freeing(block, layout.size());
     // SAFETY: the caller's promise: `obtain` made this layout, and a red zone at `end`.
     unsafe {
         let (size, end) = (layout.size(), block.wrapping_add(layout.size()));

@@ -154,6 +154,18 @@ impl Console {
                 }
             }
             Part::Replay { .. } => {}
+            Part::Step {
+                side,
+                action,
+                frames,
+            } => {
+                let (indent, name) = if *side == 0 { (2, 'a') } else { (40, 'b') };
+                let (words, address) = (action.words(), frames.first().map_or(0, |&a| a as usize));
+                self.write(
+                    NOTE,
+                    format_args!("\n{:indent$}{name} {words} at {address:#x}", ""),
+                );
+            }
         }
     }
 

@@ -56,6 +56,7 @@ fn start(platform: Platform, mut arena: arena::Region) -> ! {
     ledger::install(arena::carve(&mut arena, size / 2));
     cleanup::install(arena::carve(&mut arena, (size / 8).min(1 << 20)));
     log::install(arena::carve(&mut arena, (size / 8).min(1 << 18)));
+    crate::race::install(&mut arena, size);
     scratch::install(arena);
     let platform = platform.install();
     RUNNER_TASK.call_once(platform::current_task);

@@ -13,6 +13,7 @@ mod note;
 mod post_mortem;
 mod render;
 pub mod replay;
+mod schedule;
 mod tally;
 #[cfg(test)]
 mod tests;

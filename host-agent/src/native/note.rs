@@ -2,11 +2,13 @@
 
 use kharness_protocol::event::{NoteKind, Part};
 
+use super::schedule::Step;
 use crate::clipped::Clipped;
 use crate::outcome::Place;
 
 const MOST_PIECES: usize = 256;
 const MOST_FRAMES: usize = 64;
+const MOST_STEPS: usize = 2048;
 
 /// One finding, from the kernel or from the host's look at it.
 #[derive(Clone, Debug)]
@@ -26,6 +28,8 @@ pub enum NotePiece {
     Text(Clipped),
     /// A backtrace, innermost first.
     Frames(Vec<u64>),
+    /// The steps of a race, in order.
+    Schedule(Vec<Step>),
     /// How to see the finding again.
     Replay {
         /// What the kernel wants back.
@@ -75,6 +79,26 @@ impl Note {
                 self.pieces.push(NotePiece::Text(clipped));
             }
             (Part::Frames(frames), _) => self.add_frames(&frames, slide),
+            (
+                Part::Step {
+                    side,
+                    action,
+                    frames,
+                },
+                last,
+            ) => {
+                let frames = frames.iter().map(|pc| pc.wrapping_sub(slide)).collect();
+                let step = Step {
+                    is_b: side != 0,
+                    action,
+                    frames,
+                };
+                match last {
+                    Some(NotePiece::Schedule(steps)) if steps.len() >= MOST_STEPS => {}
+                    Some(NotePiece::Schedule(steps)) => steps.push(step),
+                    _ => self.pieces.push(NotePiece::Schedule(vec![step])),
+                }
+            }
             (
                 Part::Replay {
                     payload,

@@ -6,6 +6,7 @@ use kharness_protocol::event::NoteKind;
 
 use super::note::{Note, NotePiece};
 use super::replay::Replay;
+use super::schedule;
 use crate::image::{Kernel, Test};
 use crate::outcome::{Finding, FindingKind, Place};
 use crate::symbols::{Frame, Symbols};
@@ -61,6 +62,7 @@ impl Renderer<'_> {
                         .filter(|f| !f.is_dependency() && !f.is_plumbing());
                     place = place.or_else(|| own.filter_map(|f| f.place).find(|p| p.line > 0));
                 }
+                NotePiece::Schedule(steps) => message += &schedule::render(&steps, &self.symbols),
                 NotePiece::Replay {
                     payload,
                     exact_code,

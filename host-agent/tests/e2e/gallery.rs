@@ -2,14 +2,22 @@
 
 use crate::support::{Reported, checkout, image, run};
 
-/// Checks that the findings name each line of the bug's file that ends in `// reported`.
+fn file_of(bug: &str) -> String {
+    format!("kernel-example/gallery/src/{bug}.rs")
+}
+
+/// The number and the text of each line of the bug's file that ends in `// reported`.
+pub fn marked_lines(bug: &str) -> Vec<(u32, String)> {
+    let source = std::fs::read_to_string(checkout(&file_of(bug))).unwrap();
+    let lines = (1..).zip(source.lines().map(String::from));
+    let marked = Vec::from_iter(lines.filter(|(_, line)| line.ends_with("// reported")));
+    assert!(!marked.is_empty(), "{bug} marks no line");
+    marked
+}
+
 fn names_the_marked_lines(test: &Reported, bug: &str) {
-    let file = format!("kernel-example/gallery/src/{bug}.rs");
-    let source = std::fs::read_to_string(checkout(&file)).unwrap();
-    let marked = Vec::from_iter(source.lines().filter(|line| line.ends_with("// reported")));
-    assert!(!marked.is_empty(), "{file} marks no line");
-    for line in marked {
-        test.points_at(&file, line);
+    for (_, line) in marked_lines(bug) {
+        test.points_at(&file_of(bug), &line);
     }
 }
 

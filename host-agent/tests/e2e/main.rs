@@ -13,6 +13,7 @@ mod example;
 mod false_greens;
 mod flaky;
 mod gallery;
+mod races;
 mod reports;
 mod selection;
 mod signals;

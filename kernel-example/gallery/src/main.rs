@@ -11,8 +11,18 @@ extern crate alloc;
 
 use kernel_example as _;
 
+mod check_then_act;
 mod double_free;
+mod early_publish;
 mod frame_leak;
+mod interrupts_off;
+mod lock_order;
+mod lost_update;
+mod lost_wakeup;
 mod missing_rollback;
 mod quota_leak;
+mod reference_count;
 mod third_error_path;
+mod torn_read;
+mod unlocked_increment;
+mod use_after_free;

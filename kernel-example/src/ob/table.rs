@@ -122,6 +122,7 @@ impl Table {
         slot.handle.0 += MAX_HANDLES;
         // Tearing an object down can take long, so the table is unlocked first.
         drop(slots);
+        kharness::race::pause_point("ob: handle closed");
         drop(entry);
         Ok(())
     }

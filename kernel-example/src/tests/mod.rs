@@ -7,6 +7,7 @@ mod ipc;
 mod mm;
 mod ob;
 mod quota;
+mod race;
 mod sched;
 mod tour;
 mod x86;

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::board::{Board, Guest};
+use object::Object;
+
 use crate::error::{Error, Result};
 use crate::image::elf::{Elf, Entry, multiboot_flags};
 use crate::image::{Format, Image, Kernel};
@@ -93,7 +95,10 @@ impl<'a> Launch<'a> {
             elf: kernel.map(|k| &k.elf).or(elf.as_ref()),
             is_own_pvh: is_pvh && kernel.is_some(),
             has_own_loader: image.format == Format::Disk && boot != Boot::Direct,
-            wants_smp: kernel.is_some_and(|k| k.tests.iter().any(|test| test.requires("smp"))),
+            wants_smp: kernel.is_some_and(|k| {
+                let searches_races = k.elf.file.section_by_name("kharness_races").is_some();
+                searches_races || k.tests.iter().any(|test| test.requires("smp"))
+            }),
             settings,
         });
         let mut launch = Self {

@@ -1,0 +1,93 @@
+//! Tells a side that waits from one that works.
+//!
+//! A loop waits if a lap leaves the registers and memory as it found them: nothing but the other
+//! side can end it then. That is a proof, and needs no `pause`. A loop that counts its laps never
+//! repeats itself, so it is taken to wait after [`PATIENCE`] pauses.
+//!
+//! Times are counted in steps, from the start of the search.
+
+/// How many pauses in a row make a wait.
+pub const PATIENCE: u32 = 128;
+
+#[inline(always)]
+pub fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// A moment in a schedule.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    pub time: u64,
+    /// How many preemption points had been collected.
+    pub points: usize,
+}
+
+/// What a backward jump saw the last time that it was taken.
+#[derive(Clone, Copy, Default)]
+pub struct Lap {
+    ended: Moment,
+    registers: u64,
+    writes: Writes,
+    /// The sum of the writes of the lap that ended there.
+    effect: u64,
+}
+
+/// A running count and checksum of writes. The difference of two tells what was written between.
+#[derive(Clone, Copy, Default)]
+pub struct Writes {
+    count: u32,
+    sum: u64,
+}
+
+impl Writes {
+    #[inline(always)]
+    pub fn add(&mut self, place: u64, value: u64) {
+        self.count = self.count.wrapping_add(1);
+        self.sum = self.sum.wrapping_add(mix(mix(1, place), value));
+    }
+}
+
+/// A loop in which a side waits. It is over once the side executes code from outside the loop.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    /// When the lap began that showed it.
+    pub since: Moment,
+    /// A hash of all that a lap depends on and does, or `None` for a loop that counts.
+    pub state: Option<u64>,
+    /// How many writes a lap has.
+    pub writes: u32,
+}
+
+pub enum Verdict {
+    Working,
+    /// The registers repeat, but what the lap wrote is not known to.
+    Suspect,
+    Waiting(Wait),
+}
+
+impl Lap {
+    /// Ends a lap at `now`, in a turn that began at the time `turn`.
+    #[inline]
+    pub fn end(&mut self, now: Moment, turn: u64, registers: u64, writes: Writes) -> Verdict {
+        let effect = writes.sum.wrapping_sub(self.writes.sum);
+        let repeats = self.ended.time >= turn && self.registers == registers;
+        let verdict = if !repeats {
+            Verdict::Working
+        } else if effect != 0 && effect != self.effect {
+            Verdict::Suspect
+        } else {
+            Verdict::Waiting(Wait {
+                since: self.ended,
+                state: Some(mix(registers, effect)),
+                writes: writes.count.wrapping_sub(self.writes.count),
+            })
+        };
+        *self = Self {
+            ended: now,
+            registers,
+            writes,
+            effect: if repeats { effect } else { 0 },
+        };
+        verdict
+    }
+}

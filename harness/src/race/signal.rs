@@ -1,0 +1,65 @@
+//! How the harness's own code tells a race search what it is doing.
+//!
+//! A signal is a `nop` with a telltale operand. It does nothing unless a search is single-stepping
+//! the caller, so it needs no test of whether one is.
+
+/// Whether this build can search races.
+pub const SEARCHABLE: bool = cfg!(all(
+    feature = "enabled",
+    feature = "races",
+    target_arch = "x86_64",
+    target_os = "none"
+));
+
+/// The caller takes one of the harness's locks: it runs unwatched until it restores its flags.
+#[allow(dead_code, reason = "only x86_64 has a search")]
+pub const HIDE: i32 = 0x6b68_7200;
+/// The caller enters the allocator, to free the block if it has a size.
+pub const ENTER_HEAP: i32 = 0x6b68_7201;
+/// The caller leaves the allocator, with a new block if it has a size.
+pub const LEAVE_HEAP: i32 = 0x6b68_7202;
+
+#[inline(always)]
+fn raise<const SIGNAL: i32>(block: *mut u8, size: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if SEARCHABLE {
+        // SAFETY: it is a `nop`.
+        unsafe {
+            core::arch::asm!("nop dword ptr [rax + {}]", const SIGNAL, in("rdi") block,
+                in("rsi") size, options(nostack, preserves_flags));
+        }
+    }
+    _ = (SEARCHABLE, block, size);
+}
+
+/// A call of the allocator, which a search takes as one step. It ends when this is dropped.
+pub struct HeapCall {
+    block: *mut u8,
+    size: usize,
+}
+
+impl HeapCall {
+    #[inline(always)]
+    pub fn allocating() -> Self {
+        Self::freeing(core::ptr::null_mut(), 0)
+    }
+
+    #[inline(always)]
+    pub fn freeing(block: *mut u8, size: usize) -> Self {
+        raise::<ENTER_HEAP>(block, size);
+        Self { block, size: 0 }
+    }
+
+    /// Ends the call with a new block.
+    #[inline(always)]
+    pub fn yields(mut self, block: *mut u8, size: usize) {
+        (self.block, self.size) = (block, size);
+    }
+}
+
+impl Drop for HeapCall {
+    #[inline(always)]
+    fn drop(&mut self) {
+        raise::<LEAVE_HEAP>(self.block, self.size);
+    }
+}

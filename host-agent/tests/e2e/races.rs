@@ -1,0 +1,207 @@
+//! Barriers and race searches: the gallery's races, and the trials in `trials/src/bin/races`.
+
+use crate::gallery::marked_lines;
+use crate::support::{Run, image, kharness, run};
+
+const TRIALS: &str = "kernel-example/trials/src/bin/races";
+
+fn trial(arguments: &[&str]) -> Run {
+    run(&image("trials", "races"), arguments)
+}
+
+/// Runs with a number of CPUs that is not the default.
+fn on_cpus(cpus: u32, package: &str, binary: &str, arguments: &[&str]) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = folder.path().join("kharness.toml");
+    std::fs::write(&settings, format!("cpus = {cpus}")).unwrap();
+    let mut command = kharness();
+    command.arg("run").arg(image(package, binary));
+    Run::reported(command.arg("--config").arg(settings).args(arguments))
+}
+
+fn replay_string(run: &Run, test: &str) -> String {
+    let rerun = run.test(test).json["rerun"].as_str().unwrap();
+    rerun.split_once("--replay ").expect(rerun).1.to_owned()
+}
+
+#[test]
+fn each_race_of_the_gallery_is_found_and_replayed_and_its_twin_passes() {
+    let gallery = image("gallery", "gallery");
+    for (bug, status, text) in [
+        ("lost_update", "failed", "left:  10"),
+        ("unlocked_increment", "failed", "reads, is preempted"),
+        ("interrupts_off", "failed", "check failed"),
+        ("check_then_act", "panicked", "a job was there"),
+        ("use_after_free", "failed", "side b freed it here"),
+        ("reference_count", "failed", "left:  2"),
+        ("lock_order", "failed", "each side waits for the other"),
+        ("early_publish", "failed", "left:  0"),
+        ("torn_read", "failed", "(12, 0)"),
+        ("lost_wakeup", "failed", "the other still waits"),
+    ] {
+        let (planted, twin) = (format!("{bug}::planted"), format!("{bug}::twin"));
+        let both = run(&gallery, &["--exact", &planted, &twin]);
+        let twin = both.exits(1).test(&twin);
+        twin.is("passed").says("all with up to 2 preemption(s)");
+
+        let replay = replay_string(&both, &planted);
+        let replayed = run(&gallery, &["--replay", &replay]);
+        assert_eq!(replay_string(replayed.exits(1), &planted), replay);
+        for test in [both.test(&planted), replayed.test(&planted)] {
+            test.is(status).says(text).says("has 1 preemption(s)");
+            test.says("| side b");
+            for (line, _) in marked_lines(bug) {
+                test.says(&format!("{bug}.rs:{line}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn one_cpu_hides_a_race_from_stress_and_not_from_a_search() {
+    let run = on_cpus(
+        1,
+        "gallery",
+        "gallery",
+        &["unlocked_increment", "lock_order"],
+    );
+    run.test("a_million_rounds_on_one_cpu_find_nothing")
+        .is("passed");
+    for bug in ["unlocked_increment", "lock_order"] {
+        run.test(&format!("{bug}::planted")).is("failed");
+        run.test(&format!("{bug}::twin")).is("passed");
+    }
+}
+
+#[test]
+fn a_schedule_is_two_columns_of_source_lines() {
+    let run = run(&image("gallery", "gallery"), &["reference_count::planted"]);
+    let findings = run.test("planted").findings();
+    let rows = findings.lines().filter_map(|line| line.split_once(" |"));
+    let cells = Vec::from_iter(rows.map(|(a, b)| (a.trim(), b.trim())));
+    let decrement = "device.references.fetch_sub(1, SeqCst); // reported";
+    assert_eq!(cells[0], ("side a", "side b"), "{findings}");
+    assert_eq!(
+        (cells[2], cells[6]),
+        ((decrement, ""), ("", decrement)),
+        "{findings}"
+    );
+    assert!(cells[3].0.ends_with(": is preempted"), "{findings}");
+}
+
+#[test]
+fn a_replay_string_for_other_code_or_no_schedule_is_refused() {
+    let test = "the_second_search_of_a_test";
+    let replay = replay_string(&trial(&[test]), test);
+    trial(&["--replay", &replay])
+        .test(test)
+        .is("failed")
+        .says("left:  1");
+
+    let [format, name, code, payload] = Vec::from_iter(replay.split('/'))[..] else {
+        panic!("{replay}");
+    };
+    let other_code = u32::from_str_radix(code, 16).unwrap() ^ 1;
+    let foreign = format!("{format}/{name}/{other_code:08x}/{payload}");
+    trial(&["--replay", &foreign]).exits(2).says("other code");
+    let unknown = format!("{format}/{name}/{code}/r1-a.a0_9");
+    let unknown = trial(&["--replay", &unknown]);
+    unknown.test(test).is("failed").says("no such schedule");
+}
+
+#[test]
+fn correct_code_passes_and_the_search_says_how_far_it_got() {
+    let run = trial(&["--category", "sound", "--deny-skips"]);
+    let complete = run.exits(0).test("every_order_within_the_bound_is_reached");
+    complete.says("explored 14 schedules: all with up to 2");
+    run.test("long_private_work_adds_no_schedule")
+        .says("explored 2 schedules");
+    run.test("a_wait_can_count_its_spins").says("except that");
+    let cut_short = run.test("a_small_budget_runs_out");
+    assert!(!cut_short.says("INCOMPLETE").findings().contains("all with"));
+}
+
+#[test]
+fn races_that_hide_are_found() {
+    let (run, file) = (
+        trial(&["--category", "found"]),
+        format!("{TRIALS}/found.rs"),
+    );
+    for (test, status, text) in [
+        (
+            "memory_that_only_a_preemption_shares",
+            "failed",
+            "has 2 preemption(s)",
+        ),
+        ("a_variable_on_a_stack", "failed", "left:  1"),
+        ("a_torn_string_instruction", "failed", "check failed"),
+        ("a_leak_under_one_schedule", "leaked", "8 bytes"),
+        (
+            "a_page_fault_under_one_schedule",
+            "crashed",
+            "UNMAPPED, SeqCst",
+        ),
+        ("a_deadlock_of_loops_that_count", "failed", "deadlock"),
+    ] {
+        run.test(test).is(status).says(text).says("--replay");
+    }
+    run.test("a_leak_under_one_schedule")
+        .points_at(&file, "at: made twice");
+}
+
+#[test]
+fn sides_that_cannot_be_searched_fail_by_name() {
+    let run = trial(&["--category", "unsearchable"]);
+    for (test, text) in [
+        ("nothing_is_shared", "checked nothing"),
+        ("a_side_never_ends", "side a has not ended"),
+        (
+            "a_side_differs_each_time",
+            "different things under the same schedule",
+        ),
+        ("a_side_switches_threads", "side a blocks in the scheduler"),
+        ("a_side_raises_an_interrupt", "cannot step"),
+        ("a_side_overflows_its_stack", "run out of stack"),
+    ] {
+        run.test(test).is("failed").says(text);
+    }
+    let file = format!("{TRIALS}/unsearchable.rs");
+    run.test("a_side_switches_threads")
+        .points_at(&file, "at: joins");
+}
+
+#[test]
+fn the_barrier_is_strict_on_1_2_and_4_cpus() {
+    for cpus in [1, 2, 4] {
+        let run = on_cpus(
+            cpus,
+            "trials",
+            "races",
+            &["--category", "strict", "--nocapture"],
+        );
+        run.exits(0).says(&format!("{cpus} CPU(s)"));
+    }
+}
+
+#[test]
+fn a_barrier_that_cannot_be_met_fails_and_lets_go() {
+    let file = format!("{TRIALS}/barrier.rs");
+    for cpus in [1, 2] {
+        let run = on_cpus(cpus, "trials", "races", &["--category", "barrier"]);
+        for (test, text) in [
+            ("nobody_comes", "did not arrive at the barrier within 20 ms"),
+            ("the_partner_exits", "has exited"),
+            ("the_partner_fails", "has exited"),
+            ("both_go_first", "both threads called `first`"),
+            (
+                "the_pause_point_is_missed",
+                "without reaching the pause point",
+            ),
+        ] {
+            run.test(test).is("failed").says(text);
+        }
+        run.test("nobody_comes").points_at(&file, "at: alone");
+        run.test("the_partner_fails")
+            .points_at(&file, "at: on the other thread");
+    }
+}

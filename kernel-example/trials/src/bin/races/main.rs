@@ -1,0 +1,14 @@
+//! Barriers and race searches at their edges. It is an image of its own because a search asks for
+//! a second CPU.
+
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+use kernel_example as _;
+
+mod barrier;
+mod found;
+mod sound;
+mod unsearchable;
