@@ -5,6 +5,7 @@
 mod chart;
 mod floor;
 mod kunit;
+mod large;
 mod measure;
 mod memory;
 mod ours;

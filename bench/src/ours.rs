@@ -10,7 +10,7 @@ use crate::side::{Side, succeed};
 use crate::suite::{self, Counts, Suite, Test};
 
 pub const LABEL: &str = "kharness";
-const OUTPUT: &str = "kernel-example/target/x86_64-unknown-none/release";
+pub const OUTPUT: &str = "kernel-example/target/x86_64-unknown-none/release";
 
 /// The `kharness` command, with default settings but for TCG.
 pub fn agent() -> Command {
@@ -18,6 +18,15 @@ pub fn agent() -> Command {
     agent.current_dir(paths::project("target"));
     without_settings(&mut agent);
     agent
+}
+
+/// A release build for the example kernel's target.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new("cargo");
+    without_settings(&mut cargo);
+    cargo.current_dir(paths::project("kernel-example"));
+    cargo.args(["build", "--quiet", "--release", "--target-dir", "target"]);
+    cargo
 }
 
 /// Keeps the caller's environment from narrowing or tuning a run.
@@ -85,10 +94,7 @@ impl Image {
 
     /// The command that builds it.
     pub fn cargo(self) -> Command {
-        let mut cargo = Command::new("cargo");
-        without_settings(&mut cargo);
-        cargo.current_dir(paths::project("kernel-example"));
-        cargo.args(["build", "--quiet", "--release", "--target-dir", "target"]);
+        let mut cargo = cargo();
         cargo.args(match self {
             Self::Written(name) => ["--package", "kernel-bench", "--bin", name],
             Self::Generated(name) => ["--package", "kernel-bench", "--example", name],

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{RATIOS, Workload};
 use crate::side::Side;
 use crate::suite::{self, Suite};
-use crate::{floor, kunit, ours};
+use crate::{floor, kunit, large, ours};
 
 pub const WORKLOADS: &[Workload] = &[
     Workload {
@@ -47,7 +47,7 @@ pub const WORKLOADS: &[Workload] = &[
         title: "100,000 tests",
         goal: "at most 10 times the time of 10,000",
         sides: || {
-            let large = ours::side(Suite::passing("k100", 100_000), &[])?;
+            let large = large::side(Suite::passing("k100", 100_000))?;
             let small = ours::side(suite::TEN_THOUSAND, &[])?;
             Ok(vec![
                 large.labelled("100,000 tests"),
