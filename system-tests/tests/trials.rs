@@ -63,6 +63,14 @@ fn waits(target: &Target) -> Result {
     Ok(())
 }
 
+fn revives(target: &Target) -> Result {
+    target.execute(["poweroff", "-f"]).unwrap_err();
+    target.execute(["true"]).unwrap_err();
+    target.restart()?;
+    target.execute(["true"])?.success()?;
+    Ok(())
+}
+
 fn exits(_: &Target) {
     std::process::exit(0);
 }
@@ -121,6 +129,7 @@ fn main() -> ExitCode {
             .ignore("not today"),
         Test::new(state::leaves_a_file),
         Test::new(state::finds_no_file),
+        Test::new(revives).ignore("it turns the power off"),
         Test::new(waits),
         Test::new(verdicts::hangs).named("parks"),
         Test::new(exits),

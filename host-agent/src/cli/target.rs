@@ -198,7 +198,8 @@ fn read_script(file: &Path) -> Result<Vec<Operation>> {
         Error::usage(cause, "name a text file, saved as UTF-8")
     })?;
     let mut operations = Vec::new();
-    for (line, number) in script.lines().zip(1..) {
+    let script = script.replace("\r\n", "\n");
+    for (line, number) in script.split(['\n', '\r']).zip(1..) {
         let refused = |why: &str| {
             let help = "write exec, upload, download, restart, fresh or log, quoted as for a shell";
             Error::usage(format!("line {number} of the script: {why}"), help)

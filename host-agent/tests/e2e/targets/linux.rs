@@ -35,7 +35,16 @@ fn a_vm_conforms() {
 fn each_test_gets_a_fresh_vm_that_listens_on_loopback_and_goes_after_ctrl_c() {
     let desk = desk_with_guest();
     desk.write("tmp/litter", "");
-    let mut tests = desk.tests("trials", &["state::", "waits", "--nocapture"]);
+    let mut tests = desk.tests(
+        "trials",
+        &[
+            "state::",
+            "revives",
+            "waits",
+            "--include-ignored",
+            "--nocapture",
+        ],
+    );
     let tests = start_until(tests.arg("--json=report.json"), "sleep 600");
     assert!(
         desk.processes()
@@ -43,7 +52,11 @@ fn each_test_gets_a_fresh_vm_that_listens_on_loopback_and_goes_after_ctrl_c() {
             .contains("hostfwd=tcp:127.0.0.1:0-")
     );
     signal(&tests, Signal::INT);
-    check(tests.wait_with_output().unwrap(), 1, &["interrupted"]);
+    check(
+        tests.wait_with_output().unwrap(),
+        1,
+        &["interrupted", "3 tests passed"],
+    );
     assert_eq!(
         desk.report("report.json")["state::finds_no_file"]["status"],
         "passed"

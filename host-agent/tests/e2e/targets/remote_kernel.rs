@@ -70,7 +70,7 @@ fn what_the_kernel_cannot_take_is_refused() {
 #[test]
 fn a_script_as_people_save_it_runs_and_a_slip_is_found_before_the_start() {
     let desk = desk_with_kernel();
-    let script = "\u{feff}# a comment\r\n\r\n  EXEC logger 'two  words' \r\nlog\r\n";
+    let script = "\u{feff}# a comment\r\n\r\n  EXEC logger 'two  words' \rlog\r\n";
     expect(&mut desk.script(&[], script), 0, &["[user] two  words\n"]);
     let text = expect(
         &mut desk.script(&[], "exec echo ran\nuplaod a b"),
