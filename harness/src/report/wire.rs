@@ -80,8 +80,14 @@ pub fn reserve_for_crash() {
 
 /// Sends `event` if a host is attached.
 pub fn send(event: Event) {
+    repeat(&event);
+}
+
+/// The same, for an event that may have to be sent again.
+pub fn repeat(event: &Event) {
     if let Some(mut wire) = lock() {
-        wire.send(event);
+        wire.flush();
+        wire.send_frame(event);
     }
 }
 
@@ -129,7 +135,7 @@ impl Wire {
     }
 
     pub fn has_host(&self) -> bool {
-        self.link.is_some()
+        !cfg!(feature = "standalone") || self.link.is_some()
     }
 
     /// Sends the batch, if there is one, then `event`.

@@ -45,7 +45,7 @@ pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
     };
     let mut number = 0;
     loop {
-        wire::send(waiting.clone());
+        wire::repeat(&waiting);
         let orders = match platform.read {
             Some(read) => receive(read, Key::to_kernel(request.run_id), number, &waiting),
             None => request.orders.clone(),
@@ -89,7 +89,7 @@ fn receive(read: fn() -> Option<u8>, key: Key, number: u32, waiting: &Event) -> 
             }
             // What overflows is noise, and fails the CRC.
             Some(byte) => _ = body.push(byte),
-            None if idle.is_multiple_of(POLLS_BEFORE_REPEAT) => wire::send(waiting.clone()),
+            None if idle.is_multiple_of(POLLS_BEFORE_REPEAT) => wire::repeat(waiting),
             None => core::hint::spin_loop(),
         }
     }

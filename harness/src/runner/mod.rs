@@ -62,7 +62,11 @@ fn start(platform: Platform, mut arena: arena::Region) -> ! {
     RUNNER_TASK.call_once(platform::current_task);
     let passed = match hosted::request() {
         Some(request) => hosted::serve(platform, request),
-        None => standalone::run(platform),
+        None if cfg!(feature = "standalone") => standalone::run(platform),
+        None => {
+            report::wire::write_bytes(b"kharness: boot this build with `kharness run`\r\n");
+            false
+        }
     };
     (platform.exit)(passed)
 }
