@@ -106,7 +106,7 @@ macro_rules! __register {
 
 /// Defines a function that gives all the entries of a link section.
 macro_rules! section {
-    ($function:ident, $name:literal, $entry:ty) => {
+    ($function:ident, $name:literal, $entry:ty $(, $directive:literal)?) => {
         #[cfg(feature = "enabled")]
         pub fn $function() -> &'static [$entry] {
             // Makes the section exist when nothing else is in it.
@@ -119,6 +119,11 @@ macro_rules! section {
                 #[link_name = concat!("__stop_", $name)]
                 safe static STOP: [$entry; 0];
             }
+            $(
+                #[cfg(target_os = "none")]
+                // SAFETY: emits no instruction.
+                unsafe { core::arch::asm!($directive, options(nomem, nostack, preserves_flags)) };
+            )?
             // The compiler must not conclude that an empty array has nothing after it.
             let (start, stop) = core::hint::black_box((START.as_ptr(), STOP.as_ptr()));
             let count = (stop.addr() - start.addr()) / size_of::<$entry>();
@@ -133,7 +138,13 @@ macro_rules! section {
     };
 }
 
-section!(tests, "kharness_tests", Test);
+// With these weak, a script that discards the tests links, and the host says what is wrong with it.
+section!(
+    tests,
+    "kharness_tests",
+    Test,
+    ".weak __start_kharness_tests, __stop_kharness_tests"
+);
 section!(fixtures, "kharness_fixtures", Fixture);
 section!(tracked_heaps, "kharness_heaps", u8);
 
