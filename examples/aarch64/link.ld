@@ -1,7 +1,7 @@
 ENTRY(_start)
 
 SECTIONS {
-    . = 0x40200000;
+    . = 0x40080000;
     .text : { KEEP(*(.text.entry)) *(.text .text.*) }
     .rodata : { *(.rodata .rodata.*) }
     .data : ALIGN(4K) { *(.data .data.*) }

@@ -29,7 +29,12 @@ pub const WORKLOADS: &[Workload] = &[
             let mut make = Command::new("make");
             make.arg("test-mm");
             let script = Command::new(paths::project("scripts/test.sh"));
+            let mut cargo = Command::new("cargo");
+            cargo.arg("test");
+            ours::without_settings(cargo.current_dir(paths::project("kernel-example")));
+            crate::side::succeed(&mut cargo)?;
             Ok(vec![
+                Side::exiting("cargo test", cargo, 0),
                 in_checkout("make test-mm", make),
                 in_checkout("scripts/test.sh", script),
             ])

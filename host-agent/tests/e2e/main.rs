@@ -4,6 +4,7 @@ mod support;
 
 mod bad_input;
 mod boot;
+mod cargo;
 mod checks;
 mod consoles;
 mod coverage;
@@ -13,6 +14,8 @@ mod example;
 mod false_greens;
 mod flaky;
 mod gallery;
+mod other_kernels;
+mod packaging;
 mod races;
 mod reports;
 mod selection;
