@@ -21,7 +21,9 @@ pub const fn empty<T>() -> Region<T> {
 /// Takes `bytes` off the front of `region`, as room for values of `T`.
 pub fn carve<T>(region: &mut Region, bytes: usize) -> Region<T> {
     let bytes = bytes.min(region.len());
-    let (part, rest) = core::mem::take(region).split_at_mut(bytes);
+    let (part, rest) = core::mem::take(region)
+        .split_at_mut_checked(bytes)
+        .unwrap_or_default();
     *region = rest;
     // SAFETY: any bytes are a valid `MaybeUninit<T>`.
     unsafe { part.align_to_mut().1 }

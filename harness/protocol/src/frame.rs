@@ -44,22 +44,56 @@ impl Key {
 
 /// Writes `message` into `buffer` as a frame, or gives `None` if it is too long for one.
 pub fn encode<'b>(message: &impl Serialize, key: Key, buffer: &'b mut Buffer) -> Option<&'b [u8]> {
-    let mut body = [0; MAX_MESSAGE + CRC_SIZE];
-    let size = postcard::to_slice(message, &mut body[..MAX_MESSAGE])
-        .ok()?
-        .len();
-    let checksum = key.checksum(&body[..size]);
-    body[size..][..CRC_SIZE].copy_from_slice(&checksum);
-    let size = cobs::encode_with_sentinel(&body[..size + CRC_SIZE], &mut buffer[1..], DELIMITER);
+    let mut body = Body {
+        bytes: [0; _],
+        size: 0,
+    };
+    postcard::serialize_with_flavor(message, &mut body).ok()?;
+    body.append(&key.checksum(body.bytes.get(..body.size)?));
+    let body = body.bytes.get(..body.size)?;
+    let size = cobs::encode_with_sentinel(body, &mut buffer[1..], DELIMITER);
     buffer[0] = DELIMITER;
-    buffer[size + 1] = DELIMITER;
-    Some(&buffer[..size + 2])
+    *buffer.get_mut(size + 1)? = DELIMITER;
+    buffer.get(..size + 2)
+}
+
+/// A message and its CRC. It counts what does not fit, so that no field needs an error path.
+struct Body {
+    bytes: [u8; MAX_MESSAGE + CRC_SIZE],
+    size: usize,
+}
+
+impl Body {
+    #[inline(never)]
+    fn append(&mut self, bytes: &[u8]) {
+        if let Some(room) = self.bytes.get_mut(self.size..self.size + bytes.len()) {
+            room.copy_from_slice(bytes);
+        }
+        self.size += bytes.len();
+    }
+}
+
+impl postcard::ser_flavors::Flavor for &mut Body {
+    type Output = ();
+
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.try_extend(&[byte])
+    }
+
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.append(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Reads the message in the bytes between two delimiters, which it overwrites.
 pub fn decode<'b, T: Deserialize<'b>>(body: &'b mut [u8], key: Key) -> Option<T> {
     let size = cobs::decode_in_place_with_sentinel(body, DELIMITER).ok()?;
-    let (message, checksum) = body[..size].split_last_chunk()?;
+    let (message, checksum) = body.get(..size)?.split_last_chunk()?;
     if *checksum != key.checksum(message) {
         return None;
     }

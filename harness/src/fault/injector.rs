@@ -50,6 +50,18 @@ struct Fired {
     trace: Trace,
 }
 
+impl Injector {
+    /// `retain` and `swap_remove` would link `memmove`, which is 1.5 KiB on a microcontroller.
+    fn take(&mut self, wanted: impl Fn(&Armed) -> bool) -> Option<Armed> {
+        let index = self.armed.iter().position(wanted)?;
+        let last = self.armed.pop()?;
+        Some(match self.armed.get_mut(index) {
+            Some(place) => core::mem::replace(place, last),
+            None => last,
+        })
+    }
+}
+
 impl Armed {
     #[track_caller]
     pub fn new(target: Target, task: Option<u64>, nth: u32, times: u32) -> Self {
@@ -108,10 +120,11 @@ pub fn decide(site: &'static Site) -> bool {
     }
     let Some(call) = struck else { return false };
     // A spent fault gives up its place. A sweep's goes on counting.
-    injector.armed.retain(|armed| {
-        matches!(armed.target, Target::All)
-            || armed.seen < armed.nth.saturating_add(armed.times - 1)
-    });
+    let is_spent = |armed: &Armed| {
+        !matches!(armed.target, Target::All)
+            && armed.seen >= armed.nth.saturating_add(armed.times - 1)
+    };
+    while injector.take(is_spent).is_some() {}
     let trace = Trace::of(Walk::here());
     let fired = Some(Fired { site, call, trace });
     if injector.first.is_none() {
@@ -125,8 +138,7 @@ pub fn decide(site: &'static Site) -> bool {
 
 fn remove(wanted: impl Fn(Target) -> bool) -> Option<Armed> {
     let mut injector = INJECTOR.seize();
-    let index = injector.armed.iter().position(|a| wanted(a.target));
-    let armed = index.map(|index| injector.armed.swap_remove(index));
+    let armed = injector.take(|armed| wanted(armed.target));
     WATCHING.store(!injector.armed.is_empty(), Ordering::Release);
     armed
 }
@@ -166,11 +178,13 @@ pub fn describe_fired(allocation_failed: bool) {
     let mut injector = INJECTOR.seize();
     let (first, latest) = (injector.first.take(), injector.latest.take());
     drop(injector);
-    let mut fired = [first, latest].into_iter().flatten().peekable();
-    while let Some(Fired { site, call, trace }) = fired.next() {
+    for (fired, is_last) in &[(first, latest.is_none()), (latest, true)] {
+        let Some(Fired { site, call, trace }) = fired else {
+            continue;
+        };
         let mut note = Note::context();
         note.text(format_args!("call {call} ({}) was made to fail", site.name));
-        if allocation_failed && fired.peek().is_none() && core::ptr::eq(site, &super::HEAP) {
+        if allocation_failed && *is_last && core::ptr::eq(*site, &super::HEAP) {
             note.text(format_args!(
                 ". It is an infallible allocation, so it panicked: use a fallible one, such as `try_reserve`"
             ));

@@ -64,7 +64,7 @@ pub fn install(mut region: Region) {
     book.records = Table::new(region);
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_arch = "arm"), inline(always))]
 pub fn is_open() -> bool {
     crate::ENABLED && OPEN.load(Ordering::Relaxed)
 }
@@ -108,7 +108,7 @@ pub fn refund(ledger: &'static Ledger, account: u64, mut amount: usize) {
 }
 
 impl Book {
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     pub fn find(&self, ledger: &'static Ledger, id: u64) -> Option<usize> {
         self.records.find(id, |record| record.ledger.is(ledger))
     }
@@ -119,7 +119,7 @@ impl Book {
     }
 
     /// The index of this backtrace. When there is no room for it, the record goes without.
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn origin(&mut self, walk: Walk) -> u32 {
         if DEPTH == 0 {
             return NO_ORIGIN;
@@ -140,7 +140,7 @@ impl Book {
     }
 
     /// Records a new item, of which `amount` would leak.
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     pub fn enter(&mut self, ledger: &'static Ledger, id: u64, amount: isize, walk: Walk) {
         let record = Record {
             ledger,
@@ -163,7 +163,7 @@ impl Book {
     }
 
     /// Marks an item as released and gives its record, or reports a second release.
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     pub fn release(&mut self, ledger: &'static Ledger, id: u64, walk: Walk) -> Option<Record> {
         let Some(index) = self.find(ledger, id) else {
             let older = Record {
@@ -185,7 +185,7 @@ impl Book {
         Some(record)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     pub fn set_amount(&mut self, index: usize, amount: isize) {
         let record = &mut self.records[index];
         let held = &mut self.held[record.scope as usize];
@@ -194,7 +194,7 @@ impl Book {
     }
 
     /// Overwrites the record at `index`, or adds one.
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn store(&mut self, index: Option<usize>, id: u64, record: Record) {
         // The test may have ended since the caller looked.
         if !is_open() {

@@ -50,21 +50,21 @@ impl<T: Copy> Table<T> {
         (self.len, self.used_buckets) = (0, 0);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn live(&self) -> &[Entry<T>] {
         // SAFETY: the type's invariant.
         unsafe { self.entries.get_unchecked(..self.len).assume_init_ref() }
     }
 
     /// The bucket of `key`, in a table that has some.
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn bucket(&self, key: u64) -> usize {
         let mixed = (key ^ (key >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         mixed as usize & self.used_buckets.wrapping_sub(1)
     }
 
     /// The index of an entry with `key` that is `wanted`.
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     pub fn find(&self, key: u64, wanted: impl Fn(&T) -> bool) -> Option<usize> {
         if self.len == 0 {
             return None;
@@ -126,9 +126,11 @@ impl<T: Copy> Table<T> {
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         let mut kept = 0;
         for index in 0..self.len {
-            let entry = self.live()[index];
-            if keep(&entry.value) {
-                self.entries[kept].write(entry);
+            if keep(&self[index]) {
+                // A plain copy would link `memmove`, which is 1.5 KiB on a microcontroller.
+                if let Ok([to, from]) = self.entries.get_disjoint_mut([kept, index]) {
+                    core::mem::swap(to, from);
+                }
                 kept += 1;
             }
         }
@@ -150,14 +152,14 @@ impl<T: Copy> Table<T> {
 impl<T: Copy> core::ops::Index<usize> for Table<T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn index(&self, index: usize) -> &T {
         &self.live()[index].value
     }
 }
 
 impl<T: Copy> core::ops::IndexMut<usize> for Table<T> {
-    #[inline(always)]
+    #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn index_mut(&mut self, index: usize) -> &mut T {
         // SAFETY: the type's invariant.
         unsafe { &mut self.entries[..self.len][index].assume_init_mut().value }

@@ -79,12 +79,24 @@ impl Note {
         self
     }
 
-    pub fn frames(&mut self, frames: impl Iterator<Item = usize>) -> &mut Self {
-        let mut frames = frames.map(|address| address as u64).peekable();
-        while frames.peek().is_some() {
-            self.send(Part::Frames(frames.by_ref().take(FRAMES_CHUNK).collect()));
-        }
+    pub fn frames(&mut self, mut frames: impl Iterator<Item = usize>) -> &mut Self {
+        self.send_frames(&mut frames);
         self
+    }
+
+    fn send_frames(&mut self, frames: &mut dyn Iterator<Item = usize>) {
+        loop {
+            let chunk = frames.take(FRAMES_CHUNK).map(|address| address as u64);
+            let mut addresses = heapless::Vec::new();
+            chunk.for_each(|address| _ = addresses.push(address));
+            let is_full = addresses.is_full();
+            if !addresses.is_empty() {
+                self.send(Part::Frames(addresses));
+            }
+            if !is_full {
+                return;
+            }
+        }
     }
 
     /// Says how to see this finding again; `exact_code` if only in this very image.

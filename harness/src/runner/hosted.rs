@@ -4,7 +4,7 @@ use kharness_protocol::VERSION;
 use kharness_protocol::event::{Cause, Event};
 use kharness_protocol::frame::{self, DELIMITER, Key, MAX_BODY};
 use kharness_protocol::registry::flags;
-use kharness_protocol::request::{BLOCK_SIZE, Orders, Request, empty_block};
+use kharness_protocol::request::{BLOCK_SIZE, Orders, Request, Span, empty_block};
 
 use crate::report;
 use crate::report::wire::{self, Wire};
@@ -23,7 +23,7 @@ pub fn request() -> Option<Request<'static>> {
 }
 
 /// Says whether every test passed.
-pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
+pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
     if let Some(mut wire) = wire::lock() {
         wire.attach_host(&request);
     }
@@ -46,11 +46,11 @@ pub fn serve(platform: &Platform, request: Request<'static>) -> bool {
     let mut number = 0;
     loop {
         wire::repeat(&waiting);
-        let orders = match platform.read {
-            Some(read) => receive(read, Key::to_kernel(request.run_id), number, &waiting),
-            None => request.orders.clone(),
-        };
-        obey(platform, &orders, !request.replay.is_empty());
+        if let Some(read) = platform.read {
+            request.orders = receive(read, Key::to_kernel(request.run_id), number, &waiting);
+        }
+        let orders = &request.orders;
+        obey(platform, orders, !request.replay.is_empty());
         // Another thread may have failed a check since the last result.
         let late = report::judge().is_red();
         let Some(mut wire) = wire::lock() else {
@@ -97,20 +97,22 @@ fn receive(read: fn() -> Option<u8>, key: Key, number: u32, waiting: &Event) -> 
 
 fn obey(platform: &Platform, orders: &Orders, replaying: bool) {
     let all = registry::tests();
-    let spans = orders.spans.iter();
-    let mut tests = spans
-        .flat_map(|span| {
-            all.iter()
-                .skip(span.first as usize)
-                .take(span.count as usize)
-        })
-        .peekable();
-    if tests.peek().is_some()
+    let (mut spans, mut span) = (orders.spans.iter(), [].iter());
+    let mut take_next = || loop {
+        if let Some(test) = span.next() {
+            return Some(test);
+        }
+        let Span { first, count } = *spans.next()?;
+        let rest = all.get(first as usize..).unwrap_or_default();
+        span = rest.get(..count as usize).unwrap_or(rest).iter();
+    };
+    let mut next = take_next();
+    if next.is_some()
         && let Some(mut wire) = wire::lock()
     {
         wire.start();
     }
-    while let Some(test) = tests.next() {
+    while let Some(test) = next {
         let began = platform::micros();
         let bucket = super::run_test(platform, test, replaying);
         let micros = platform::micros().wrapping_sub(began);
@@ -120,7 +122,7 @@ fn obey(platform: &Platform, orders: &Orders, replaying: bool) {
             Wire::halt(wire, Cause::Tainted);
         }
         // The host needs proof of where the kernel is before it applies a test's own timeout.
-        let next = tests.peek();
+        next = take_next();
         let batch = orders.batch && !next.is_some_and(|next| next.has(flags::TIMEOUT));
         wire.finish(test, bucket, micros, batch, next.is_some());
     }

@@ -158,7 +158,7 @@ fn meets_requirements(platform: &Platform, test: &Test) -> bool {
 }
 
 /// The test's fixtures of one stage, each once: outermost first for set-up, last for teardown.
-fn in_order(fixtures: &[Fixture], test: &Test, stage: Stage, mut visit: impl FnMut(&Fixture)) {
+fn in_order(fixtures: &[Fixture], test: &Test, stage: Stage, visit: &mut dyn FnMut(&Fixture)) {
     let rank = |(index, fixture): (usize, &Fixture)| match stage {
         Stage::Setup => (fixture.module.len(), index),
         Stage::Teardown => (!fixture.module.len(), index),
@@ -178,7 +178,7 @@ fn in_order(fixtures: &[Fixture], test: &Test, stage: Stage, mut visit: impl FnM
 fn set_up(fixtures: &[Fixture], test: &Test) -> bool {
     Phase::Setup.enter();
     let sound = || matches!(report::standing(), Bucket::Passed | Bucket::Pending);
-    in_order(fixtures, test, Stage::Setup, |fixture| {
+    in_order(fixtures, test, Stage::Setup, &mut |fixture| {
         if sound() {
             (fixture.run)();
         }
@@ -187,7 +187,7 @@ fn set_up(fixtures: &[Fixture], test: &Test) -> bool {
 }
 
 fn tear_down(fixtures: &[Fixture], test: &Test) {
-    in_order(fixtures, test, Stage::Teardown, |fixture| {
+    in_order(fixtures, test, Stage::Teardown, &mut |fixture| {
         Phase::Teardown.enter();
         (fixture.run)();
         clean_up();
