@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Run, checkout, example, image, kharness, run};
+use crate::support::{Run, checkout, image, kharness, run};
 
 const SOURCE: &str = "kernel-example/trials/src/bin/branches.rs";
 
@@ -31,7 +31,7 @@ fn assert_known_branches(arguments: &[&str]) {
             }
         }
     }
-    assert_eq!(checked, 12);
+    assert_eq!(checked, 13);
     assert!(!lcov.contains("/harness/") && !lcov.contains("/library/core/"));
 }
 
@@ -66,42 +66,24 @@ fn a_run_that_cannot_be_recorded_says_so_and_leaves_no_old_file() {
 fn the_page_counts_tests_checks_and_what_sweeps_add() {
     let folder = tempfile::tempdir().unwrap();
     let mut agent = kharness();
-    agent
-        .arg("coverage")
-        .arg(example())
-        .arg("kernel-example/src");
-    let made = Run::of(agent.arg("--out").arg(folder.path()));
-    let added = made
-        .exits(0)
-        .stdout
-        .split("the sweeps add ")
-        .nth(1)
-        .unwrap();
-    assert!(
-        added.split(' ').next().unwrap().parse::<u32>().unwrap() > 0,
-        "{made}"
+    agent.arg("coverage").arg(image("trials", "branches"));
+    let made = Run::of(
+        agent
+            .arg("kernel-example/trials")
+            .arg("--out")
+            .arg(folder.path()),
     );
+    made.exits(1)
+        .says("5 tests with 2 checks")
+        .says("Without the 1 tests that sweep");
+    assert!(!made.stdout.contains("the sweeps add 0 lines"), "{made}");
 
     let page = fs::read_to_string(folder.path().join("kernel-test-coverage.md")).unwrap();
-    let source = fs::read_to_string(checkout("kernel-example/src/tests/ipc.rs")).unwrap();
-    let checks = source.matches("check").count() + source.matches("require").count();
-    let row = page
-        .lines()
-        .find(|row| row.starts_with("| `src/tests/ipc.rs` | `ipc` |"));
-    let cells = row
-        .unwrap()
-        .split('|')
-        .flat_map(|cell| cell.trim().parse::<usize>());
-    let [tests, counted] = cells.collect::<Vec<_>>()[..] else {
-        panic!("{page}")
-    };
-    assert!(
-        tests >= source.matches("#[kharness::test").count(),
-        "{page}"
-    );
-    assert!((tests..=checks).contains(&counted), "{page}");
-    assert!(
-        page.contains("| `pipe.rs` |") && !page.contains("| `tests/ipc.rs` |"),
-        "{page}"
-    );
+    for row in [
+        "| `branches` | 4 | 0 |",
+        "| `trials/src/bin/branches.rs` | `error_paths` | 1 | 2 |",
+        "| `src/bin/branches.rs` |",
+    ] {
+        assert!(page.contains(row), "{page}");
+    }
 }

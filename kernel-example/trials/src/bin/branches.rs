@@ -6,7 +6,7 @@
 use core::hint::black_box;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use kernel_example as _;
+use kernel_example::mm::fallible::try_box;
 
 static STEPS: [AtomicU32; 12] = [const { AtomicU32::new(0) }; 12];
 
@@ -53,4 +53,15 @@ fn takes_the_last_branch_after_a_restart() {
 #[ignore = "its lines must stay unreached"]
 fn never_runs() {
     choose(black_box(2)); // missed
+}
+
+#[kharness::test(category = "error_paths")]
+fn takes_an_error_path() {
+    kharness::fault::sweep(|| {
+        if black_box(try_box(1)).is_err() {
+            step(7); // reached
+        }
+    });
+    kharness::check!(STEPS[7].load(SeqCst) > 0);
+    kharness::check_eq!(STEPS[8].load(SeqCst), 0);
 }
