@@ -42,6 +42,8 @@ pub struct Request<'a> {
     pub orders: Orders,
     /// Run no tests, and answer [`crate::remote::Call`]s.
     pub remote: bool,
+    /// Obey the orders in this request without waiting for the line, even if it can be read.
+    pub at_once: bool,
 }
 
 impl<'a> Request<'a> {

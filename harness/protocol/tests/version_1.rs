@@ -113,7 +113,7 @@ fn orders_and_the_request() {
     assert_eq!(hex(frame), "f7f4f6f6fef65bf5f53b11313bf7");
     assert_eq!(
         hex(request.encode(&mut [0; _]).unwrap()),
-        "0184868808010473312d3301010001ac020200"
+        "0184868808010473312d3301010001ac02020000"
     );
     assert_eq!(
         hex(&request::empty_block()[..17]),

@@ -46,7 +46,7 @@ pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
     let mut number = 0;
     loop {
         wire::repeat(&waiting);
-        if let Some(read) = platform.read {
+        if let Some(read) = platform.read.filter(|_| number > 0 || !request.at_once) {
             request.orders = receive(read, Key::to_kernel(request.run_id), number, &waiting);
         }
         let orders = &request.orders;

@@ -83,6 +83,16 @@ pub trait Machine: Send {
         self.reset()
     }
 
+    /// Whether [`Self::rewrite_request`] can be expected to work.
+    fn can_rewrite_request(&self) -> bool {
+        false
+    }
+
+    /// Changes the request that the next reset starts with, and says whether it could.
+    fn rewrite_request(&mut self, _request: &[u8]) -> bool {
+        false
+    }
+
     /// Waits up to `timeout` for console bytes.
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading>;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use kharness_protocol::event::Event;
 use kharness_protocol::frame::{self, Key};
-use kharness_protocol::request::{Orders, Request};
+use kharness_protocol::request::Request;
 
 use super::attempt::{Attempt, Job};
 use super::decoder::Piece;
@@ -14,7 +14,7 @@ use super::defmt::Defmt;
 use super::flight::Flight;
 use super::note::Note;
 use super::post_mortem::{self, Death};
-use super::transcript::{Evidence, State};
+use super::transcript::{Evidence, Hello, State};
 use super::{Message, Options};
 use crate::error::{Error, Result};
 use crate::host;
@@ -54,6 +54,8 @@ pub struct Driver<'a> {
     run_id: u32,
     listens: bool,
     twice: bool,
+    /// Whether each boot finds its first orders in its request, which spares it a wait.
+    at_once: bool,
     /// The request in the machine's image.
     request: Vec<u8>,
     /// Whether the last boot took all that was sent to it. Else the next might obey stale orders.
@@ -64,11 +66,23 @@ pub struct Driver<'a> {
     defmt: Defmt<'a>,
 }
 
+/// The exchange of orders in one boot.
+struct Line {
+    /// How many of the kernel's requests have been seen.
+    requests: u64,
+    /// The number of the last orders sent, and when they were.
+    last_number: Option<u32>,
+    sent: Instant,
+    /// Whether any were sent twice, so that a copy may still lie unread.
+    resent: bool,
+}
+
 impl<'a> Driver<'a> {
     /// A driver whose machine has not started yet.
     pub fn new(machine: Box<dyn Machine + 'a>, kernel: &'a Kernel, options: &'a Options) -> Self {
         Self {
             twice: machine.is_noisy(),
+            at_once: machine.can_rewrite_request() && !options.gdb,
             machine,
             slide: 0,
             kernel,
@@ -126,13 +140,8 @@ impl<'a> Driver<'a> {
             self.machine.break_at(flight.test_at(0).function)?;
         }
         let twice = self.twice || flight.jobs[0].losses > 0;
-        let same_request = self.listens && twice == self.twice;
-        if same_request && std::mem::take(&mut self.line_is_clear) {
-            return match self.halted {
-                true => self.machine.reset_halted(),
-                false => self.machine.reset(),
-            };
-        } else if !same_request {
+        let mut can_reset = std::mem::take(&mut self.line_is_clear);
+        if self.at_once || !self.listens || twice != self.twice {
             self.twice = twice;
             let request = Request {
                 run_id: self.run_id,
@@ -140,11 +149,43 @@ impl<'a> Driver<'a> {
                 replay: &self.options.replay,
                 orders: flight.orders.clone(),
                 remote: false,
+                at_once: self.at_once,
             };
             let too_long = || Error::usage("the replay string is too long", "copy it again");
             self.request = request.encode(&mut [0; _]).ok_or_else(too_long)?.to_vec();
+            can_reset = can_reset && self.machine.rewrite_request(&self.request);
         }
-        self.machine.start(&self.request)
+        match (can_reset, self.halted) {
+            (true, true) => self.machine.reset_halted(),
+            (true, false) => self.machine.reset(),
+            (false, _) => self.machine.start(&self.request),
+        }
+    }
+
+    /// Answers a kernel that has asked for orders, and says whether there are any for it.
+    fn answer(&mut self, flight: &mut Flight, line: &mut Line) -> Result<bool> {
+        let asked =
+            std::mem::replace(&mut line.requests, flight.transcript.requests) < line.requests;
+        let is_overdue = self.machine.is_noisy() && line.sent.elapsed() >= RESEND_AFTER;
+        if flight.transcript.state != State::Waiting || !asked && !is_overdue {
+            return Ok(true);
+        }
+        if flight.transcript.is_idle() {
+            flight.next_orders(!self.twice);
+            if flight.orders.spans.is_empty() {
+                return Ok(false);
+            }
+        }
+        let buffer = &mut [0; _];
+        let bytes = frame::encode(&flight.orders, Key::to_kernel(self.run_id), buffer);
+        let in_the_block = !self.listens || self.at_once && flight.orders.number == 0;
+        if let Some(bytes) = bytes.filter(|_| !in_the_block) {
+            self.machine.write(bytes)?;
+            line.resent |=
+                line.last_number.replace(flight.orders.number) == Some(flight.orders.number);
+            line.sent = Instant::now();
+        }
+        Ok(true)
     }
 
     /// Follows the boot until it is over, and says how it died, if it did.
@@ -154,9 +195,13 @@ impl<'a> Driver<'a> {
         stop: &dyn Fn() -> bool,
         tell: &mut dyn FnMut(Vec<Message>),
     ) -> Result<Option<Death>> {
-        let (mut progress, mut requests, mut shown) = (0, 0, None);
-        let (mut sendings, mut deadline_from) = (0, Instant::now());
-        let mut sent = deadline_from;
+        let (mut progress, mut shown, mut deadline_from) = (0, None, Instant::now());
+        let mut line = Line {
+            requests: 0,
+            last_number: None,
+            sent: deadline_from,
+            resent: false,
+        };
         flight.since = deadline_from;
         while !stop() {
             let limit = self.limit(flight);
@@ -165,28 +210,13 @@ impl<'a> Driver<'a> {
             if let Reading::Bytes(count) = reading {
                 self.read_console(flight, Some(count));
             }
-            if flight.transcript.requests > requests && flight.transcript.state == State::Waiting {
-                if requests == 0 {
-                    self.greet(flight)?;
-                    deadline_from = Instant::now();
-                }
-                requests = flight.transcript.requests;
-                if flight.transcript.is_idle() {
-                    flight.next_orders(!self.twice);
-                }
-                if flight.orders.spans.is_empty() {
-                    self.line_is_clear = sendings == flight.orders.number;
-                    return Ok(None);
-                }
-                self.send_orders(&flight.orders)?;
-                (sendings, sent) = (sendings + 1, Instant::now());
-            } else if flight.transcript.state == State::Waiting
-                && self.machine.is_noisy()
-                && sent.elapsed() >= RESEND_AFTER
+            if line.requests == 0
+                && let Some(hello) = flight.transcript.hello
             {
-                self.send_orders(&flight.orders)?;
-                (sendings, sent) = (sendings + 1, Instant::now());
+                self.greet(hello, flight)?;
+                deadline_from = Instant::now();
             }
+            let has_orders = self.answer(flight, &mut line)?;
 
             let mut messages = flight.harvest();
             let running = flight.transcript.running();
@@ -208,9 +238,11 @@ impl<'a> Driver<'a> {
             deadline_from += telling.elapsed();
 
             let state = flight.transcript.state;
-            self.line_is_clear = sendings == flight.orders.number + 1 && state != State::Waiting;
+            let unheeded = has_orders && matches!(state, State::Booting | State::Waiting);
+            self.line_is_clear = !line.resent && !unheeded;
             let limit = self.limit(flight);
             match reading {
+                _ if !has_orders => return Ok(None),
                 _ if state == State::Rebooted => return Ok(Some(Death::Stopped(Stop::Reset))),
                 _ if flight.transcript.is_over() => return Ok(None),
                 Reading::Stopped(stop) => return Ok(Some(Death::Stopped(stop))),
@@ -241,7 +273,7 @@ impl<'a> Driver<'a> {
     fn read_console(&mut self, flight: &mut Flight, count: Option<usize>) {
         let take = &mut |piece: Piece| match piece {
             Piece::Frame(_, Event::Defmt { bytes, last }) => {
-                let line = self.defmt.take(bytes, last, self.slide);
+                let line = self.defmt.take(bytes, last, flight.transcript.slide());
                 flight.transcript.log(line.unwrap_or_default().as_bytes());
             }
             piece => flight.transcript.take(piece),
@@ -253,10 +285,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn greet(&mut self, flight: &Flight) -> Result<()> {
-        let Some(hello) = flight.transcript.hello else {
-            return Ok(());
-        };
+    fn greet(&mut self, hello: Hello, flight: &Flight) -> Result<()> {
         if hello.tests as usize != self.kernel.tests.len() {
             return Err(Error::usage(
                 format!(
@@ -277,14 +306,6 @@ impl<'a> Driver<'a> {
             self.machine.checkpoint()?;
         }
         Ok(())
-    }
-
-    fn send_orders(&mut self, orders: &Orders) -> Result<()> {
-        let buffer = &mut [0; _];
-        match frame::encode(orders, Key::to_kernel(self.run_id), buffer) {
-            Some(bytes) if self.listens => self.machine.write(bytes),
-            _ => Ok(()),
-        }
     }
 
     /// Pins a death on the test that was running, or else on the boot.

@@ -16,11 +16,14 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use kharness_protocol::request::BODY_OFFSET;
+
 use super::process::{Child, Output};
 use super::{CpuState, FirstException, Machine, Reading, Stop};
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
 use crate::host::{self, PrivateFile};
+use crate::image::Format;
 use crate::settings::Boot;
 use gdb::Debugger;
 pub use launch::Launch;
@@ -154,9 +157,7 @@ impl Running {
                 Reading::Quiet => {}
                 Reading::Stopped(stop) => {
                     self.exited = true;
-                    // After SIGTERM QEMU exits with 0, and only its monitor tells.
-                    let killed = self.monitor.stop().filter(|s| matches!(s, Stop::Killed(_)));
-                    return Ok(Reading::Stopped(killed.unwrap_or(stop)));
+                    return Ok(Reading::Stopped(stop));
                 }
                 bytes => return Ok(bytes),
             }
@@ -194,15 +195,43 @@ impl Machine for Qemu<'_> {
         self.restart(false)
     }
 
+    fn can_rewrite_request(&self) -> bool {
+        self.launch.plain_memory().is_some() && self.launch.image.format == Format::Elf
+    }
+
+    fn rewrite_request(&mut self, request: &[u8]) -> bool {
+        let (Some(code), &[block]) = (&mut self.code, &self.launch.blocks[..]) else {
+            return false;
+        };
+        let ram = self
+            .running
+            .as_ref()
+            .and_then(|running| running.ram.as_ref());
+        self.request = request.to_vec();
+        let rewritten = code.rewrite(block + BODY_OFFSET as u64, request, ram);
+        if !rewritten {
+            self.request.clear();
+        }
+        rewritten
+    }
+
     fn reset_halted(&mut self) -> Result<()> {
         self.restart(true)
     }
 
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
-        match &mut self.running {
-            Some(running) => running.read(buffer, timeout).map_err(trouble),
-            None => Ok(Reading::Stopped(Stop::PoweredOff)),
+        let Some(running) = &mut self.running else {
+            return Ok(Reading::Stopped(Stop::PoweredOff));
+        };
+        let reading = running.read(buffer, timeout).map_err(trouble)?;
+        if reading != Reading::Stopped(Stop::Exited(0)) {
+            return Ok(reading);
         }
+        // After a signal that it catches QEMU exits with 0, and only its last words tell.
+        let words = self.complaints();
+        let signal = words.split_once("terminating on signal ");
+        let signal = signal.and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+        Ok(signal.map_or(reading, |signal| Reading::Stopped(Stop::Killed(signal))))
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {

@@ -9,7 +9,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use signal_hook::consts::SIGTERM;
 
 use crate::host::{self, PrivateFile};
 use crate::machine::Stop;
@@ -81,13 +80,12 @@ impl Monitor {
         let message: Value = serde_json::from_str(&line)?;
         match (message["event"].as_str(), &message["data"]) {
             (Some("RESET"), _) => self.resets += 1,
-            (Some("SHUTDOWN"), data) => {
-                self.stop = Some(match data["reason"].as_str() {
-                    Some("guest-reset") => Stop::Reset,
-                    Some("host-signal") => Stop::Killed(SIGTERM),
-                    _ => Stop::PoweredOff,
-                });
-            }
+            (Some("SHUTDOWN"), data) => match data["reason"].as_str() {
+                Some("guest-reset") => self.stop = Some(Stop::Reset),
+                // The process is about to end, and says why itself.
+                Some("host-signal") => {}
+                _ => self.stop = Some(Stop::PoweredOff),
+            },
             (Some("MIGRATION"), data) => match data["status"].as_str() {
                 Some("completed") => self.migration_ended = Some(true),
                 Some("failed" | "cancelled") => self.migration_ended = Some(false),

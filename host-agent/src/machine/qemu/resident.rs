@@ -2,7 +2,7 @@
 //!
 //! At each reset QEMU loads the kernel again, and so drops all that it has translated. Translating
 //! the boot again is most of what a crash costs. So the guest's memory is a file of ours: we put
-//! the code there, and QEMU loads only the other segments. If a test has damaged the code, the
+//! the read-only segments there, and QEMU loads only the others. If a test has damaged them, the
 //! next kernel gets a new process.
 
 use std::io;
@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use object::LittleEndian;
-use object::elf::{FileHeader64, PF_W, PF_X, PT_LOAD};
+use object::elf::{FileHeader64, PF_W, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use crate::host::PrivateFile;
@@ -20,44 +20,55 @@ const MEBIBYTE: u64 = 1 << 20;
 /// A PC's memory is in one piece from 1 MiB up to at least here.
 const CONTIGUOUS: std::ops::Range<u64> = MEBIBYTE..2048 * MEBIBYTE;
 
-/// The code segments that have been taken out of a kernel's private copy.
+/// The read-only segments that have been taken out of a kernel's private copy.
 pub struct Code {
-    /// Each one's physical address and bytes.
-    segments: Vec<(u64, Vec<u8>)>,
+    segments: Vec<Segment>,
     memory: u64,
+}
+
+struct Segment {
+    offset: u64,
+    address: u64,
+    bytes: Vec<u8>,
 }
 
 /// The memory of one QEMU process.
 pub struct Ram(PrivateFile);
 
 impl Code {
-    /// Hides the read-only code segments of the x86_64 ELF file at `kernel` from its loader.
+    /// Hides the read-only segments of the x86_64 ELF file at `kernel` from its loader.
     /// `None` if it has none that fit in `mebibytes` of memory.
     pub fn take_from(kernel: &Path, mebibytes: u64) -> io::Result<Option<Self>> {
         let file = std::fs::File::options()
             .read(true)
             .write(true)
             .open(kernel)?;
-        let bytes = &object::ReadCache::new(&file);
+        let cache = &object::ReadCache::new(&file);
         let (endian, memory) = (LittleEndian, mebibytes.saturating_mul(MEBIBYTE));
-        let Ok(header) = FileHeader64::<LittleEndian>::parse(bytes) else {
+        let Ok(header) = FileHeader64::<LittleEndian>::parse(cache) else {
             return Ok(None);
         };
-        let mut segments = Vec::new();
-        let table = header.program_headers(endian, bytes).unwrap_or_default();
-        for (index, segment) in table.iter().enumerate() {
-            let (address, size) = (segment.p_paddr(endian), segment.p_filesz(endian));
-            let is_code = segment.p_type(endian) == PT_LOAD
-                && segment.p_flags(endian) & (PF_X | PF_W) == PF_X
-                && segment.p_memsz(endian) == size;
+        let table = header.program_headers(endian, cache).unwrap_or_default();
+        let loaded = table
+            .iter()
+            .enumerate()
+            .filter(|(_, s)| s.p_type(endian) == PT_LOAD);
+        let (mut segments, count) = (Vec::new(), loaded.clone().count());
+        for (index, segment) in loaded {
+            let (address, (offset, size)) = (segment.p_paddr(endian), segment.file_range(endian));
+            let is_constant =
+                segment.p_flags(endian) & PF_W != PF_W && segment.p_memsz(endian) == size;
             let fits = address >= CONTIGUOUS.start
                 && address.saturating_add(size) <= memory.min(CONTIGUOUS.end);
-            let others_are_left =
-                table.iter().filter(|s| s.p_type(endian) == PT_LOAD).count() > segments.len() + 1;
-            if is_code && fits && others_are_left {
-                let mut code = vec![0; size as usize];
-                file.read_exact_at(&mut code, segment.p_offset(endian))?;
-                segments.push((address, code));
+            // QEMU refuses a kernel with nothing to load.
+            if is_constant && fits && segments.len() + 1 < count {
+                let mut bytes = vec![0; size as usize];
+                file.read_exact_at(&mut bytes, offset)?;
+                segments.push(Segment {
+                    offset,
+                    address,
+                    bytes,
+                });
                 // Its type is its first field, and 0 is PT_NULL.
                 file.write_all_at(
                     &[0; 4],
@@ -68,12 +79,12 @@ impl Code {
         Ok((!segments.is_empty()).then_some(Self { segments, memory }))
     }
 
-    /// Fresh memory with the code in it, and the arguments that give it to QEMU.
+    /// Fresh memory with the segments in it, and the arguments that give it to QEMU.
     pub fn place(&self) -> io::Result<(Ram, [String; 4])> {
         let ram = PrivateFile::new()?;
         ram.0.set_len(self.memory)?;
-        for (address, code) in &self.segments {
-            ram.0.write_all_at(code, *address)?;
+        for segment in &self.segments {
+            ram.0.write_all_at(&segment.bytes, segment.address)?;
         }
         let (size, path) = (self.memory, ram.path());
         let backend = format!(
@@ -84,18 +95,35 @@ impl Code {
         Ok((Ram(ram), arguments.map(String::from)))
     }
 
-    /// Whether the code in `ram` is as it was placed.
+    /// Changes data at `offset` of the kernel's file, in `ram` too. Says whether it was ours.
+    pub fn rewrite(&mut self, offset: u64, data: &[u8], ram: Option<&Ram>) -> bool {
+        let rewrite_in = |segment: &mut Segment| {
+            let at = offset.checked_sub(segment.offset)?;
+            let old = segment
+                .bytes
+                .get_mut(at as usize..)?
+                .get_mut(..data.len())?;
+            old.copy_from_slice(data);
+            ram.map_or(Ok(()), |ram| {
+                ram.0.0.write_all_at(data, segment.address + at)
+            })
+            .ok()
+        };
+        self.segments.iter_mut().find_map(rewrite_in).is_some()
+    }
+
+    /// Whether the segments in `ram` are as they were placed.
     pub fn is_intact(&self, ram: &Ram) -> bool {
         const PIECE: usize = 64 * 1024;
         let buffer = &mut vec![0; PIECE];
-        self.segments.iter().all(|(address, code)| {
-            (*address..)
+        self.segments.iter().all(|segment| {
+            let mut pieces = (segment.address..)
                 .step_by(PIECE)
-                .zip(code.chunks(PIECE))
-                .all(|(address, piece)| {
-                    let found = &mut buffer[..piece.len()];
-                    ram.0.0.read_exact_at(found, address).is_ok() && found == piece
-                })
+                .zip(segment.bytes.chunks(PIECE));
+            pieces.all(|(address, piece)| {
+                let found = &mut buffer[..piece.len()];
+                ram.0.0.read_exact_at(found, address).is_ok() && found == piece
+            })
         })
     }
 }
