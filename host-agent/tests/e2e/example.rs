@@ -19,7 +19,7 @@ fn statuses(run: &Run) -> BTreeMap<&str, &str> {
 }
 
 /// Boots with no agent.
-fn bare_qemu(image: &Path, arguments: &[&str]) -> Run {
+pub fn bare_qemu(image: &Path, arguments: &[&str]) -> Run {
     let mut qemu = clean_command("timeout");
     qemu.args(["60", "qemu-system-x86_64", "-accel", "tcg", "-nodefaults"]);
     qemu.args(["-display", "none", "-serial", "stdio", "-no-reboot"]);

@@ -1,22 +1,13 @@
 //! Barriers and race searches: the gallery's races, and the trials in `trials/src/bin/races`.
 
+use crate::example::bare_qemu;
 use crate::gallery::marked_lines;
-use crate::support::{Run, image, kharness, run};
+use crate::support::{Run, image, run};
 
 const TRIALS: &str = "kernel-example/trials/src/bin/races";
 
 fn trial(arguments: &[&str]) -> Run {
     run(&image("trials", "races"), arguments)
-}
-
-/// Runs with a number of CPUs that is not the default.
-fn on_cpus(cpus: u32, package: &str, binary: &str, arguments: &[&str]) -> Run {
-    let folder = tempfile::tempdir().unwrap();
-    let settings = folder.path().join("kharness.toml");
-    std::fs::write(&settings, format!("cpus = {cpus}")).unwrap();
-    let mut command = kharness();
-    command.arg("run").arg(image(package, binary));
-    Run::reported(command.arg("--config").arg(settings).args(arguments))
 }
 
 fn replay_string(run: &Run, test: &str) -> String {
@@ -59,11 +50,9 @@ fn each_race_of_the_gallery_is_found_and_replayed_and_its_twin_passes() {
 
 #[test]
 fn one_cpu_hides_a_race_from_stress_and_not_from_a_search() {
-    let run = on_cpus(
-        1,
-        "gallery",
-        "gallery",
-        &["unlocked_increment", "lock_order"],
+    let run = run(
+        &image("gallery", "gallery"),
+        &["--cpus=1", "unlocked_increment", "lock_order"],
     );
     run.test("a_million_rounds_on_one_cpu_find_nothing")
         .is("passed");
@@ -173,12 +162,12 @@ fn sides_that_cannot_be_searched_fail_by_name() {
 #[test]
 fn the_barrier_is_strict_on_1_2_and_4_cpus() {
     for cpus in [1, 2, 4] {
-        let run = on_cpus(
-            cpus,
-            "trials",
-            "races",
-            &["--category", "strict", "--nocapture"],
-        );
+        let run = trial(&[
+            &format!("--cpus={cpus}"),
+            "--category",
+            "strict",
+            "--nocapture",
+        ]);
         run.exits(0).says(&format!("{cpus} CPU(s)"));
     }
 }
@@ -187,7 +176,7 @@ fn the_barrier_is_strict_on_1_2_and_4_cpus() {
 fn a_barrier_that_cannot_be_met_fails_and_lets_go() {
     let file = format!("{TRIALS}/barrier.rs");
     for cpus in [1, 2] {
-        let run = on_cpus(cpus, "trials", "races", &["--category", "barrier"]);
+        let run = trial(&[&format!("--cpus={cpus}"), "--category", "barrier"]);
         for (test, text) in [
             ("nobody_comes", "did not arrive at the barrier within 20 ms"),
             ("the_partner_exits", "has exited"),
@@ -204,4 +193,22 @@ fn a_barrier_that_cannot_be_met_fails_and_lets_go() {
         run.test("the_partner_fails")
             .points_at(&file, "at: on the other thread");
     }
+}
+
+#[test]
+fn blocking_is_refused_on_one_cpu_and_followed_on_two() {
+    let test = "a_side_halts_the_only_cpu";
+    let refused = trial(&[test, "--cpus=1"]);
+    refused.test(test).is("failed").says("without a second CPU");
+    trial(&[test]).test(test).is("passed").says("all with");
+}
+
+#[test]
+fn with_no_host_a_schedule_is_printed_as_text() {
+    let arguments = ["-M", "microvm,acpi=off", "-append", "test_suite=found"];
+    let run = bare_qemu(&image("trials", "races"), &arguments);
+    run.says("\n      a is preempted at 0x")
+        .says("   b reads at 0x");
+    let last = run.stdout.lines().last().unwrap();
+    assert!(last.starts_with("=== 0 tests passed"), "{run}");
 }

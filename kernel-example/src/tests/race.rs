@@ -11,6 +11,9 @@ use kernel_example::sched::Lock;
 use kharness::race::{self, RaceBarrier};
 use kharness::{Result, check, check_eq, check_matches};
 
+/// For the longer operations, where a second preemption would take most of the whole run's time.
+const BRIEF: race::Explorer = race::Explorer::new().preemptions(1);
+
 fn table_with_event(account: &Account) -> (Table, Handle) {
     let table = Table::new(account);
     let handle = table.create_event("ready").expect("room for an event");
@@ -27,8 +30,7 @@ fn a_name_is_given_out_once() -> Result {
     let create = |table: &Table| {
         check_matches!(table.create_event("x"), Ok(_) | Err(Error::AlreadyExists));
     };
-    // Each side takes thousands of instructions, and a second preemption would cost seconds.
-    race::Explorer::new().preemptions(1).explore(
+    BRIEF.explore(
         || Table::new(&account),
         create,
         create,
@@ -99,7 +101,7 @@ fn a_pipe_takes_no_more_than_it_holds() -> Result {
 #[kharness::test(requires = "smp")]
 fn a_blocked_reader_gets_what_is_written() -> Result {
     let account = Account::unlimited()?;
-    race::explore(
+    BRIEF.explore(
         || open_pipe(&account, 1),
         |(_, writer)| writer.write_all(b"x"),
         |(reader, _)| {
@@ -136,7 +138,7 @@ fn no_frame_is_handed_out_twice() {
             })
         }
     };
-    race::explore(frames::available, stamp(1), stamp(2), |before| {
+    BRIEF.explore(frames::available, stamp(1), stamp(2), |before| {
         check_eq!(frames::available(), *before);
     });
 }

@@ -410,7 +410,10 @@ impl Engine {
         let caller = self.side().call;
         let call = Call { pc, stack, caller };
         let index = self.trace.calls.len() as u32;
-        self.trace.calls.push(call).ok_or_else(|| self.overrun(Stop::NoRoom))?;
+        self.trace
+            .calls
+            .push(call)
+            .ok_or_else(|| self.overrun(Stop::NoRoom))?;
         self.side().call = index;
         Ok(())
     }

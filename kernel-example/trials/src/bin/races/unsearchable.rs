@@ -4,6 +4,7 @@ use core::hint::black_box;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use kernel_example::arch::traps;
+use kernel_example::ob::Event;
 use kernel_example::sched::thread;
 use kharness::race::explore;
 
@@ -58,4 +59,9 @@ fn a_side_raises_an_interrupt() {
 #[kharness::test]
 fn a_side_overflows_its_stack() {
     against_a_counter(|_| _ = black_box(&mut core::mem::MaybeUninit::<[u8; 1 << 20]>::uninit()));
+}
+
+#[kharness::test(category = "one_cpu")]
+fn a_side_halts_the_only_cpu() {
+    explore(Event::new, Event::wait, Event::signal, |_| ());
 }
