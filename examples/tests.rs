@@ -4,8 +4,9 @@
 
 use alloc::collections::TryReserveError;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use kharness::{check, check_eq, fault};
+use kharness::{check, check_eq, fault, race};
 
 /// The code under test: copies of both, or an error if memory runs out.
 fn copy_both(first: &[u8], second: &[u8]) -> Result<[Vec<u8>; 2], TryReserveError> {
@@ -45,6 +46,15 @@ fn no_error_path_leaks() {
 #[kharness::test(requires = "clock")]
 fn runs_only_with_a_clock() {
     check!(copy(b"").is_ok());
+}
+
+/// Skipped on other processors than x86_64, and without the feature `kharness/races`.
+#[kharness::test]
+fn no_count_is_lost() {
+    let count = |hits: &AtomicU32| _ = hits.fetch_add(1, SeqCst);
+    race::explore(AtomicU32::default, count, count, |hits| {
+        check_eq!(hits.load(SeqCst), 2);
+    });
 }
 
 mod planted {

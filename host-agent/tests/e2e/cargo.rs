@@ -187,7 +187,7 @@ fn libtests_arguments_work() {
         (
             "--skip planted --test-threads 1",
             0,
-            "=== 5 tests passed, 0 failed, 0 skipped",
+            "=== 5 tests passed, 0 failed, 1 skipped",
         ),
         (
             "--ignored --skip hangs --skip leaks",
@@ -196,7 +196,7 @@ fn libtests_arguments_work() {
         ),
         ("planted", 0, "=== 1 tests passed, 0 failed, 5 skipped"),
         ("--list planted", 0, "tests::planted::fails: test\n"),
-        ("--list", 0, "\n11 tests, 0 benchmarks"),
+        ("--list", 0, "\n12 tests, 0 benchmarks"),
         ("--category nonsense", 2, "no test has the category"),
         // What rust-analyzer's button runs.
         (

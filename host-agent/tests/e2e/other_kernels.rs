@@ -71,6 +71,11 @@ fn judges_each_test(name: &str) -> Run {
     ] {
         run.test(test).is(status);
     }
+    let lack = match name {
+        "bootloader" | "multiboot2" => "needs the cargo feature kharness/races",
+        _ => "runs on x86_64 only",
+    };
+    run.test("no_count_is_lost").is("skipped").says(lack);
     run.test("leaks").says("24 bytes");
     run.test("leaks_on_an_error_path").says("call 2");
     names_line(&run, "fails", "// fails");
