@@ -34,6 +34,7 @@ pub mod fault;
 pub mod ledger;
 mod lock;
 pub mod log;
+mod once;
 mod platform;
 pub mod qemu;
 pub mod race;

@@ -1,6 +1,6 @@
 //! The few hooks that a kernel gives the harness.
 
-use spin::Once;
+use crate::once::Once;
 
 /// What the harness needs of a kernel. Only `write` and `exit` are required; a test that needs a
 /// missing hook is skipped with that reason.
@@ -92,7 +92,10 @@ impl Platform {
     }
 
     pub(crate) fn install(self) -> &'static Self {
-        PLATFORM.call_once(|| self)
+        let Some(platform) = PLATFORM.set(self) else {
+            panic!("`run` was called twice");
+        };
+        platform
     }
 
     /// Whether the kernel has what a `requires` word names, or `None` for an unknown word.

@@ -51,10 +51,13 @@ pub fn encode<'b>(message: &impl Serialize, key: Key, buffer: &'b mut Buffer) ->
     postcard::serialize_with_flavor(message, &mut body).ok()?;
     body.append(&key.checksum(body.bytes.get(..body.size)?));
     let body = body.bytes.get(..body.size)?;
-    let size = cobs::encode_with_sentinel(body, &mut buffer[1..], DELIMITER);
-    buffer[0] = DELIMITER;
-    *buffer.get_mut(size + 1)? = DELIMITER;
-    buffer.get(..size + 2)
+    let size = cobs::try_encode(body, &mut buffer[1..]).ok()?;
+    let frame = buffer.get_mut(..size + 2)?;
+    if let [first, .., last] = frame {
+        (*first, *last) = (0, 0);
+    }
+    frame.iter_mut().for_each(|byte| *byte ^= DELIMITER);
+    Some(frame)
 }
 
 /// A message and its CRC. It counts what does not fit, so that no field needs an error path.

@@ -27,7 +27,7 @@ fn lower(bucket: Bucket) -> bool {
 /// The bucket that the test would land in now.
 #[inline]
 pub fn standing() -> Bucket {
-    Bucket::ALL[usize::from(WORST.load(Ordering::SeqCst))]
+    bucket(WORST.load(Ordering::SeqCst))
 }
 
 /// How many problems the test has had.
@@ -48,7 +48,13 @@ pub fn judge() -> Bucket {
     if hidden > 0 {
         Note::context().text(format_args!("{hidden} more problems are not shown"));
     }
-    Bucket::ALL[usize::from(WORST.swap(Bucket::Passed as u8, Ordering::SeqCst))]
+    bucket(WORST.swap(Bucket::Passed as u8, Ordering::SeqCst))
+}
+
+#[inline]
+fn bucket(number: u8) -> Bucket {
+    let known = Bucket::ALL.get(usize::from(number));
+    known.copied().unwrap_or(Bucket::Failed)
 }
 
 /// Fails the test with `message`, at the line of the outermost `#[track_caller]` call.

@@ -72,6 +72,11 @@ impl Note {
         self
     }
 
+    /// Adds a few fixed words, which must fit one frame.
+    pub fn say(&mut self, words: &'static str) -> &mut Self {
+        self.send(Part::Text(words))
+    }
+
     pub fn text(&mut self, text: fmt::Arguments) -> &mut Self {
         if self.0.is_some() {
             wire::in_chunks(text, &mut |chunk| _ = self.send(Part::Text(chunk)));

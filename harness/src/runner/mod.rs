@@ -7,8 +7,8 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use kharness_protocol::registry::flags;
-use spin::Once;
 
+use crate::once::Once;
 use crate::registry::{self, Fixture, Stage, Test};
 use crate::report::{self, Bucket, Note, Place};
 use crate::{Platform, arena, backtrace, cleanup, fault, ledger, log, platform, round, scratch};
@@ -59,7 +59,7 @@ fn start(platform: Platform, mut arena: arena::Region) -> ! {
     crate::race::install(&mut arena, size);
     scratch::install(arena);
     let platform = platform.install();
-    RUNNER_TASK.call_once(platform::current_task);
+    RUNNER_TASK.set(platform::current_task());
     let passed = match hosted::request() {
         Some(request) => hosted::serve(platform, request),
         None if cfg!(feature = "standalone") => standalone::run(platform),
@@ -73,20 +73,22 @@ fn start(platform: Platform, mut arena: arena::Region) -> ! {
 
 /// Says what the kernel lacks, and gives `false` if leaks could not be seen.
 fn survey(platform: &Platform) -> bool {
-    let hooks = [
-        (platform.heap, " heap"),
-        (platform.threads.is_some(), " threads"),
-        (platform.micros.is_some(), " clock"),
-        (platform.read.is_some(), " serial-input"),
-        (!platform.boot_conf.is_empty(), " boot.conf"),
-    ];
-    if hooks.iter().any(|(has, _)| !has) {
-        let mut note = Note::new(Bucket::Passed, Place::UNKNOWN);
-        note.text(format_args!("this kernel runs without:"));
-        for (_, name) in hooks.iter().filter(|(has, _)| !has) {
-            note.text(format_args!("{name}"));
+    let mut note = None;
+    let mut unless = |has: bool, name| {
+        if !has {
+            let note = note.get_or_insert_with(|| {
+                let mut note = Note::new(Bucket::Passed, Place::UNKNOWN);
+                note.say("this kernel runs without:");
+                note
+            });
+            note.say(name);
         }
-    }
+    };
+    unless(platform.heap, " heap");
+    unless(platform.threads.is_some(), " threads");
+    unless(platform.micros.is_some(), " clock");
+    unless(platform.read.is_some(), " serial-input");
+    unless(!platform.boot_conf.is_empty(), " boot.conf");
     let untracked = platform.heap && registry::tracked_heaps().is_empty();
     if untracked {
         Note::context().text(format_args!(
@@ -212,13 +214,15 @@ pub fn expects_panic_here() -> bool {
 
 /// Says in a crash report which part of the test was running, unless it was the body.
 pub fn describe_stage() {
-    for (phase, name) in [
+    for &(phase, name) in &[
         (Phase::Setup, "set-up"),
         (Phase::Cleanup, "cleanup"),
         (Phase::Teardown, "teardown"),
     ] {
         if phase.is_current() {
-            Note::context().text(format_args!("this happened during the test's {name}"));
+            Note::context()
+                .say("this happened during the test's ")
+                .say(name);
         }
     }
 }
