@@ -8,7 +8,7 @@ use kharness_protocol::event::{Cause, NoteKind};
 
 use crate::backtrace::{FATAL_DEPTH, Walk};
 use crate::report::wire::{self, Wire};
-use crate::report::{self, Note, Place};
+use crate::report::{self, Note, Phrase, Place};
 use crate::{arch, fault, platform, round, runner};
 
 /// How many crashes the dying CPU has begun to report.
@@ -50,7 +50,7 @@ fn report_panic(info: &PanicInfo) -> ! {
     let mut note = Note::open(NoteKind::Panic, place);
     // Formatting the message may be what panicked.
     match info.message().as_str() {
-        None if !first => note.text(format_args!("(a formatted message)")),
+        None if !first => note.say(Phrase::FormattedMessage),
         _ => note.text(format_args!("{}", info.message())),
     };
     note.frames(Walk::here().take(FATAL_DEPTH));
@@ -97,9 +97,7 @@ fn begin() -> bool {
     wire::reserve_for_crash();
     match DEPTH.fetch_add(1, Ordering::Relaxed) {
         0 => return true,
-        1 => Note::context().text(format_args!(
-            "the kernel crashed again while reporting that:"
-        )),
+        1 => Note::context().say(Phrase::CrashedAgain),
         2 => halt(Cause::Panic),
         _ => arch::halt(),
     };
@@ -110,7 +108,7 @@ fn begin() -> bool {
 fn explain(allocation_failed: bool) {
     let cpu = platform::current_cpu();
     if cpu != 0 {
-        Note::context().text(format_args!("this happened on CPU {cpu}"));
+        Note::context().say(Phrase::OnCpu).number(cpu);
     }
     runner::describe_stage();
     round::describe();
@@ -130,7 +128,9 @@ fn is_allocation_failure(info: &PanicInfo) -> bool {
 
     impl Write for Opening {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            self.0 = text.starts_with("memory allocation of ");
+            const OPENING: &str = "memory allocation of ";
+            // `starts_with` would link `memcmp` into a microcontroller.
+            self.0 = text.bytes().take(OPENING.len()).eq(OPENING.bytes());
             Err(fmt::Error)
         }
     }

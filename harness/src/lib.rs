@@ -68,4 +68,5 @@ pub mod __private {
     pub use crate::check::{Leave, Site, compared, failed, pending, skip};
     pub use crate::log::{check_logged, print};
     pub use crate::registry::{Fixture, Stage, Test};
+    pub use crate::runner::run_stage;
 }

@@ -71,6 +71,8 @@ pub struct Fixture {
     pub module: &'static str,
     /// When it runs.
     pub stage: Stage,
+    /// Runs all the fixtures of a stage. Only a kernel that has one links the code for that.
+    pub run_stage: fn(&[Fixture], &Test, Stage) -> bool,
 }
 
 impl Fixture {

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, Ordering};
 use kharness_protocol::event::Event;
 
 use crate::lock::Lock;
-use crate::report::{self, wire};
+use crate::report::{self, Phrase, wire};
 use crate::{cleanup, ledger, platform};
 
 /// Says in a note which round is running, and how to replay it.
@@ -146,8 +146,6 @@ pub fn set_replay(payload: &'static str) {
 pub fn finish_test(replaying: bool) {
     SEARCHES.store(0, Ordering::Relaxed);
     if replaying && !core::mem::take(&mut REPLAY.lock().claimed) {
-        report::Note::new(report::Bucket::Failed, report::Place::UNKNOWN).text(format_args!(
-            "the test never reached what the replay string names: run it without --replay"
-        ));
+        report::Note::new(report::Bucket::Failed, report::Place::UNKNOWN).say(Phrase::ReplayMissed);
     }
 }

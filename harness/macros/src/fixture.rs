@@ -23,6 +23,7 @@ pub fn expand(stage: &str, options: TokenStream, item: TokenStream) -> Result<To
             run: #call,
             module: ::core::module_path!(),
             stage: ::kharness::__private::Stage::#stage,
+            run_stage: ::kharness::__private::run_stage,
         });
     })
 }

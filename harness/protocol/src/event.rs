@@ -89,6 +89,10 @@ pub enum Event<'a> {
         red: u32,
     },
     /// A piece of a defmt log frame.
+    #[cfg_attr(
+        all(target_os = "none", not(feature = "all-events")),
+        serde(skip_serializing)
+    )]
     Defmt {
         /// Its bytes, not encoded.
         bytes: &'a [u8],
@@ -96,6 +100,10 @@ pub enum Event<'a> {
         last: bool,
     },
     /// The answer to a system test's call.
+    #[cfg_attr(
+        all(target_os = "none", not(feature = "all-events")),
+        serde(skip_serializing)
+    )]
     Reply(#[serde(borrow)] crate::remote::Reply<'a>),
 }
 
@@ -155,6 +163,10 @@ pub enum Part<'a> {
         exact_code: bool,
     },
     /// One step of a race's schedule.
+    #[cfg_attr(
+        all(target_os = "none", not(feature = "all-events")),
+        serde(skip_serializing)
+    )]
     Step {
         /// 0 for side a, 1 for side b.
         side: u8,
@@ -163,6 +175,8 @@ pub enum Part<'a> {
         /// Where, as for [`Part::Frames`].
         frames: heapless::Vec<u64, STEP_FRAMES>,
     },
+    /// More of its text, by number.
+    Phrase(crate::phrase::Phrase),
 }
 
 /// What a side of a race does in one step.

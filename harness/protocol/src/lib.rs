@@ -4,6 +4,7 @@
 pub mod boot_conf;
 pub mod event;
 pub mod frame;
+pub mod phrase;
 pub mod registry;
 pub mod remote;
 pub mod request;

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use super::Site;
 use crate::backtrace::{Trace, Walk};
 use crate::lock::Lock;
-use crate::report::{self, Bucket, Note};
+use crate::report::{self, Bucket, Note, Phrase};
 use crate::{ledger, platform};
 
 const MOST_ARMED: usize = 8;
@@ -158,10 +158,13 @@ pub fn disarm(only: Option<&'static Site>) {
         if let Target::Site(Site { name }) = armed.target
             && armed.seen < armed.nth
         {
-            Note::new(Bucket::Failed, armed.place.into()).text(format_args!(
-                "this {name} fault never fired: it was armed for call {}, and saw {} call(s)",
-                armed.nth, armed.seen
-            ));
+            Note::new(Bucket::Failed, armed.place.into())
+                .text(format_args!("this {name}"))
+                .say(Phrase::NeverFired)
+                .text(format_args!(
+                    "{}, and saw {} call(s)",
+                    armed.nth, armed.seen
+                ));
         }
     }
 }
@@ -185,9 +188,7 @@ pub fn describe_fired(allocation_failed: bool) {
         let mut note = Note::context();
         note.text(format_args!("call {call} ({}) was made to fail", site.name));
         if allocation_failed && *is_last && core::ptr::eq(*site, &super::HEAP) {
-            note.text(format_args!(
-                ". It is an infallible allocation, so it panicked: use a fallible one, such as `try_reserve`"
-            ));
+            note.say(Phrase::Infallible);
         }
         note.frames(trace.frames());
     }

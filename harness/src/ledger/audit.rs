@@ -5,9 +5,8 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::book::{BOOK, Book, OPEN, Record, Scope};
 use super::{HEAP, THREADS, quarantine};
-use crate::arena::RAISE_LIMIT;
 use crate::lock::Lock;
-use crate::report::{self, Bucket, Note, Place};
+use crate::report::{self, Bucket, Note, Phrase, Place};
 use crate::{platform, runner};
 
 /// Origins past this many are summed up. Each one shown costs a pass over the records.
@@ -152,10 +151,10 @@ impl Book {
     #[cold]
     fn audit(&mut self, scope: Scope, declared: Declared) {
         if core::mem::take(&mut self.out_of_room) && !declared.ignored {
-            Note::new(Bucket::Failed, Place::UNKNOWN).text(format_args!(
-                "leak tracking ran out of room at {} live items: {RAISE_LIMIT}",
-                self.records.len()
-            ));
+            Note::new(Bucket::Failed, Place::UNKNOWN)
+                .say(Phrase::OutOfRoomAt)
+                .number(self.records.len())
+                .say(Phrase::LiveItems);
         }
         let mut heap_bytes = 0;
         for (_, record) in self.leaks(scope) {
@@ -185,9 +184,9 @@ impl Book {
         let worst = self.leaks(scope).map(|(_, r)| r.ledger.bucket).min();
         if let Some(bucket) = worst {
             let (count, _) = self.write_off(scope, &|_| true);
-            Note::new(bucket, Place::UNKNOWN).text(format_args!(
-                "{count} more item(s) leaked from other places"
-            ));
+            Note::new(bucket, Place::UNKNOWN)
+                .number(count)
+                .say(Phrase::MoreLeaks);
         }
     }
 
@@ -210,9 +209,7 @@ impl Book {
 
         let mut note = Note::new(ledger.bucket, Place::UNKNOWN);
         if ledger.is(&THREADS) {
-            note.text(format_args!(
-                "{count} thread(s) left running, the first with id {id}"
-            ));
+            note.number(count).say(Phrase::ThreadsLeft).number(id);
         } else if count == 1 {
             note.text(format_args!(
                 "{} leak: {sum}{} (id {id:#x})",

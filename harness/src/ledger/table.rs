@@ -117,7 +117,7 @@ impl<T: Copy> Table<T> {
     }
 
     fn relink(&mut self) {
-        for bucket in &mut self.buckets[..self.used_buckets] {
+        for bucket in self.buckets.iter_mut().take(self.used_buckets) {
             bucket.write(END);
         }
         (0..self.len).for_each(|index| self.link(index));
@@ -162,7 +162,8 @@ impl<T: Copy> core::ops::IndexMut<usize> for Table<T> {
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn index_mut(&mut self, index: usize) -> &mut T {
         // SAFETY: the type's invariant.
-        unsafe { &mut self.entries[..self.len][index].assume_init_mut().value }
+        let live = unsafe { self.entries.get_unchecked_mut(..self.len).assume_init_mut() };
+        &mut live[index].value
     }
 }
 

@@ -9,6 +9,7 @@ pub mod wire;
 
 use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
+pub use kharness_protocol::phrase::Phrase;
 pub use kharness_protocol::summary::Bucket;
 pub use note::{Note, Place};
 
@@ -46,7 +47,9 @@ pub fn judge() -> Bucket {
         .swap(0, Ordering::Relaxed)
         .saturating_sub(PROBLEMS_SHOWN);
     if hidden > 0 {
-        Note::context().text(format_args!("{hidden} more problems are not shown"));
+        Note::context()
+            .number(hidden as usize)
+            .say(Phrase::MoreProblems);
     }
     bucket(WORST.swap(Bucket::Passed as u8, Ordering::SeqCst))
 }

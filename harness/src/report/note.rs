@@ -8,7 +8,7 @@ use core::panic::Location;
 use kharness_protocol::event::{FRAMES_CHUNK, NoteKind, Part, TEXT_CHUNK};
 use kharness_protocol::request::MAX_REPLAY;
 
-use super::{Bucket, wire};
+use super::{Bucket, Phrase, wire};
 
 /// A source line.
 #[derive(Clone, Copy)]
@@ -72,9 +72,16 @@ impl Note {
         self
     }
 
-    /// Adds a few fixed words, which must fit one frame.
-    pub fn say(&mut self, words: &'static str) -> &mut Self {
-        self.send(Part::Text(words))
+    /// Adds fixed words. A kernel that runs only under a host leaves their text to it.
+    pub fn say(&mut self, phrase: Phrase) -> &mut Self {
+        self.send(match cfg!(feature = "standalone") {
+            true => Part::Text(phrase.text()),
+            false => Part::Phrase(phrase),
+        })
+    }
+
+    pub fn number(&mut self, number: usize) -> &mut Self {
+        self.text(format_args!("{number}"))
     }
 
     pub fn text(&mut self, text: fmt::Arguments) -> &mut Self {

@@ -153,6 +153,7 @@ impl Console {
                     self.write(NOTE, format_args!("\n  at {:#x}", address as usize));
                 }
             }
+            Part::Phrase(phrase) => _ = Lines(self, NOTE).write_str(phrase.text()),
             Part::Replay { .. } => {}
             Part::Step {
                 side,

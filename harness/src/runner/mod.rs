@@ -10,7 +10,7 @@ use kharness_protocol::registry::flags;
 
 use crate::once::Once;
 use crate::registry::{self, Fixture, Stage, Test};
-use crate::report::{self, Bucket, Note, Place};
+use crate::report::{self, Bucket, Note, Phrase, Place};
 use crate::{Platform, arena, backtrace, cleanup, fault, ledger, log, platform, round, scratch};
 
 static PHASE: AtomicU8 = AtomicU8::new(Phase::Between as u8);
@@ -64,7 +64,7 @@ fn start(platform: Platform, mut arena: arena::Region) -> ! {
         Some(request) => hosted::serve(platform, request),
         None if cfg!(feature = "standalone") => standalone::run(platform),
         None => {
-            report::wire::write_bytes(b"kharness: boot this build with `kharness run`\r\n");
+            report::wire::write_bytes(b"use `kharness run`\r\n");
             false
         }
     };
@@ -78,22 +78,20 @@ fn survey(platform: &Platform) -> bool {
         if !has {
             let note = note.get_or_insert_with(|| {
                 let mut note = Note::new(Bucket::Passed, Place::UNKNOWN);
-                note.say("this kernel runs without:");
+                note.say(Phrase::Without);
                 note
             });
             note.say(name);
         }
     };
-    unless(platform.heap, " heap");
-    unless(platform.threads.is_some(), " threads");
-    unless(platform.micros.is_some(), " clock");
-    unless(platform.read.is_some(), " serial-input");
-    unless(!platform.boot_conf.is_empty(), " boot.conf");
+    unless(platform.heap, Phrase::NoHeap);
+    unless(platform.threads.is_some(), Phrase::NoThreads);
+    unless(platform.micros.is_some(), Phrase::NoClock);
+    unless(platform.read.is_some(), Phrase::NoSerialInput);
+    unless(!platform.boot_conf.is_empty(), Phrase::NoBootConf);
     let untracked = platform.heap && registry::tracked_heaps().is_empty();
     if untracked {
-        Note::context().text(format_args!(
-            "no leak could be seen: wrap the allocator in `kharness::Tracked`, or set `heap: false` in the `Platform`"
-        ));
+        Note::context().say(Phrase::NoLedger);
     }
     !untracked
 }
@@ -108,7 +106,9 @@ fn run_test(platform: &Platform, test: &Test, replaying: bool) -> Bucket {
     let fixtures = registry::fixtures();
     let buffers = scratch::live();
     ledger::open_test();
-    if fixtures.is_empty() || set_up(fixtures, test) {
+    let run_stage =
+        |stage| (fixtures.first()).is_none_or(|any| (any.run_stage)(fixtures, test, stage));
+    if run_stage(Stage::Setup) {
         let should_panic = test.has(flags::SHOULD_PANIC);
         match should_panic {
             true => Phase::BodyThatShouldPanic.enter(),
@@ -116,14 +116,11 @@ fn run_test(platform: &Platform, test: &Test, replaying: bool) -> Bucket {
         }
         (test.run)();
         if should_panic && report::standing() != Bucket::Skipped {
-            Note::new(Bucket::Failed, Place::UNKNOWN)
-                .text(format_args!("the test should have panicked, and did not"));
+            Note::new(Bucket::Failed, Place::UNKNOWN).say(Phrase::DidNotPanic);
         }
     }
     clean_up();
-    if !fixtures.is_empty() {
-        tear_down(fixtures, test);
-    }
+    run_stage(Stage::Teardown);
     // A cleanup action may have armed one.
     fault::disarm_all();
     ledger::close_test();
@@ -146,14 +143,13 @@ fn clean_up() {
 fn meets_requirements(platform: &Platform, test: &Test) -> bool {
     let mut met = true;
     for word in test.describe().requirements() {
-        match platform.has(word) {
+        let (bucket, quote, why) = match platform.has(word) {
             Some(true) => continue,
-            Some(false) => Note::new(Bucket::Skipped, Place::UNKNOWN)
-                .text(format_args!("requires {word}, which this machine lacks")),
-            None => Note::new(Bucket::Failed, Place::UNKNOWN).text(format_args!(
-                "requires `{word}`, which is unknown: use smp, threads, heap, clock or a word from `Platform::features`"
-            )),
+            Some(false) => (Bucket::Skipped, "", Phrase::Lacking),
+            None => (Bucket::Failed, "`", Phrase::UnknownWord),
         };
+        let mut note = Note::new(bucket, Place::UNKNOWN);
+        note.text(format_args!("requires {quote}{word}")).say(why);
         met = false;
     }
     met
@@ -174,6 +170,15 @@ fn in_order(fixtures: &[Fixture], test: &Test, stage: Stage, visit: &mut dyn FnM
         visit(&fixtures[index]);
         done = next;
     }
+}
+
+/// Runs the test's fixtures of one stage, and says whether the test may go on.
+pub fn run_stage(fixtures: &[Fixture], test: &Test, stage: Stage) -> bool {
+    match stage {
+        Stage::Setup => return set_up(fixtures, test),
+        Stage::Teardown => tear_down(fixtures, test),
+    }
+    true
 }
 
 /// Says whether the body may run.
@@ -215,14 +220,12 @@ pub fn expects_panic_here() -> bool {
 /// Says in a crash report which part of the test was running, unless it was the body.
 pub fn describe_stage() {
     for &(phase, name) in &[
-        (Phase::Setup, "set-up"),
-        (Phase::Cleanup, "cleanup"),
-        (Phase::Teardown, "teardown"),
+        (Phase::Setup, Phrase::DuringSetup),
+        (Phase::Cleanup, Phrase::DuringCleanup),
+        (Phase::Teardown, Phrase::DuringTeardown),
     ] {
         if phase.is_current() {
-            Note::context()
-                .say("this happened during the test's ")
-                .say(name);
+            Note::context().say(name);
         }
     }
 }

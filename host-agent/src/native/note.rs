@@ -78,6 +78,7 @@ impl Note {
                 clipped.push(text.as_bytes());
                 self.pieces.push(NotePiece::Text(clipped));
             }
+            (Part::Phrase(phrase), _) => self.add(Part::Text(phrase.text()), slide),
             (Part::Frames(frames), _) => self.add_frames(&frames, slide),
             (
                 Part::Step {

@@ -76,6 +76,7 @@ fn judges_each_test(name: &str) -> Run {
         _ => "runs on x86_64 only",
     };
     run.test("no_count_is_lost").is("skipped").says(lack);
+    run.says("this kernel runs without: threads");
     run.test("leaks").says("24 bytes");
     run.test("leaks_on_an_error_path").says("call 2");
     names_line(&run, "fails", "// fails");
@@ -152,6 +153,50 @@ fn cortex_m3() {
     judges_each_test("cortex-m3");
     // Its way to exit is a reset, which must not count as a crash.
     Run::of(cargo(&example("cortex-m3")).arg("test")).exits(0);
+}
+
+/// The bytes of flash and of static RAM that the Cortex-M firmware takes with these features.
+fn footprint(features: &str) -> [u64; 2] {
+    const RAM: u64 = 0x2000_0000;
+    // Panics name their files, and the figure should not depend on where those lie.
+    let registry = Path::new(env!("CARGO_HOME")).join("registry/src");
+    let registries = std::fs::read_dir(registry).into_iter().flatten().flatten();
+    let folders = registries.map(|folder| folder.path()).chain([checkout("")]);
+    let flags = folders.map(|folder| format!("--remap-path-prefix={}=", folder.display()));
+    let config = format!(
+        "target.thumbv7m-none-eabi.rustflags={:?}",
+        Vec::from_iter(flags)
+    );
+    let command = [
+        "build",
+        "--release",
+        "--features",
+        features,
+        "--config",
+        &config,
+    ];
+    let bytes = std::fs::read(program("cortex-m3", &command)).unwrap();
+    let (mut flash, mut ram) = (0, 0);
+    for section in object::File::parse(&*bytes).unwrap().sections() {
+        let is_in_ram = section.address() >= RAM;
+        if section.address() != 0 && section.kind() != SectionKind::UninitializedData {
+            flash += section.size();
+        }
+        ram += if is_in_ram { section.size() } else { 0 };
+    }
+    [flash, ram]
+}
+
+#[test]
+fn the_harness_fits_its_budget_on_a_cortex_m3() {
+    let (without, with) = (footprint(""), footprint("kharness/enabled"));
+    let [flash, ram] = [0, 1].map(|kind| with[kind] - without[kind]);
+    println!("the harness takes {flash} bytes of flash and {ram} of RAM");
+    assert!(
+        (8 * 1024..=16 * 1024).contains(&flash),
+        "{flash} bytes of flash"
+    );
+    assert!((1024..=2 * 1024).contains(&ram), "{ram} bytes of RAM");
 }
 
 #[test]
