@@ -92,10 +92,8 @@ impl Platform {
     }
 
     pub(crate) fn install(self) -> &'static Self {
-        let Some(platform) = PLATFORM.set(self) else {
-            panic!("`run` was called twice");
-        };
-        platform
+        // A second CPU that gets here has nothing to do.
+        PLATFORM.set(self).unwrap_or_else(|| crate::arch::halt())
     }
 
     /// Whether the kernel has what a `requires` word names, or `None` for an unknown word.

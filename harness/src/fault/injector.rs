@@ -179,15 +179,13 @@ pub fn disarm_all() {
 /// Says which calls were made to fail since the last [`forget_fired`].
 pub fn describe_fired(allocation_failed: bool) {
     let mut injector = INJECTOR.seize();
-    let (first, latest) = (injector.first.take(), injector.latest.take());
+    let (mut next, mut latest) = (injector.first.take(), injector.latest.take());
     drop(injector);
-    for (fired, is_last) in &[(first, latest.is_none()), (latest, true)] {
-        let Some(Fired { site, call, trace }) = fired else {
-            continue;
-        };
+    while let Some(Fired { site, call, trace }) = next {
+        next = latest.take();
         let mut note = Note::context();
         note.text(format_args!("call {call} ({}) was made to fail", site.name));
-        if allocation_failed && *is_last && core::ptr::eq(*site, &super::HEAP) {
+        if allocation_failed && next.is_none() && core::ptr::eq(site, &super::HEAP) {
             note.say(Phrase::Infallible);
         }
         note.frames(trace.frames());

@@ -70,7 +70,8 @@ impl<T: Copy> Table<T> {
             return None;
         }
         // SAFETY: the type's invariant; a table with entries has buckets.
-        let mut index = unsafe { self.buckets[self.bucket(key)].assume_init() } as usize;
+        let mut index =
+            unsafe { self.buckets.get_unchecked(self.bucket(key)).assume_init() } as usize;
         loop {
             let entry = self.live().get(index)?;
             if entry.key == key && wanted(&entry.value) {
@@ -108,11 +109,12 @@ impl<T: Copy> Table<T> {
 
     #[inline]
     fn link(&mut self, index: usize) {
-        let bucket = self.bucket(self.live()[index].key);
-        // SAFETY: the type's invariant.
+        let bucket = self.bucket(self.key(index));
+        // SAFETY: the type's invariant. `key` has checked `index`, and there are buckets.
         unsafe {
-            let head = self.buckets[bucket].assume_init_mut();
-            self.entries[index].assume_init_mut().next = core::mem::replace(head, index as u32);
+            let head = self.buckets.get_unchecked_mut(bucket).assume_init_mut();
+            let entry = self.entries.get_unchecked_mut(index).assume_init_mut();
+            entry.next = core::mem::replace(head, index as u32);
         }
     }
 

@@ -17,7 +17,13 @@ pub struct Args {
 }
 
 /// Programs that only some uses need: the name, its version flag, the use, and how to get it.
-const OPTIONAL: [[&str; 4]; 4] = [
+const OPTIONAL: [[&str; 4]; 5] = [
+    [
+        "grub-mkrescue",
+        "--version",
+        "Multiboot kernels",
+        "install the packages grub-common, grub-pc-bin, xorriso and mtools",
+    ],
     ["gdb", "--version", "--gdb", "install the package gdb"],
     [
         "cargo-nextest",
