@@ -99,6 +99,7 @@ impl<const BASE: usize> CmsdkUart<BASE> {
         const ON_BOTH_WAYS: u32 = 3;
         Register::at(BASE + 0x10).set(FASTEST);
         Register::at(BASE + 8).set(ON_BOTH_WAYS);
+        Register::<u32>::at(BASE).get(); // QEMU looks for input again only after a read.
         Platform {
             read: Some(|| Self::is_full(1).then(|| Register::<u32>::at(BASE).get() as u8)),
             ..Platform::new(Self::write, exit)
