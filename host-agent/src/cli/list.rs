@@ -27,6 +27,7 @@ pub fn run(args: Args) -> Result<u8> {
     let kernel = image
         .kernel(elf.as_ref())?
         .ok_or_else(|| image.not_ours("it cannot be listed"))?;
+    crate::image::cargo::refuse_dropped_tests(&args.image, &kernel)?;
     let selection = args.which.selection(&args.image)?;
     let chosen = selection.choose(&kernel)?;
     if chosen.is_empty() {

@@ -13,6 +13,7 @@ use kharness_protocol::request::{BLOCK_SIZE, BODY_OFFSET};
 use memmap2::Mmap;
 
 use crate::error::{Error, Result};
+use crate::settings::Arch;
 pub use catalog::{Kernel, Test};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
@@ -37,6 +38,8 @@ pub struct Image {
     pub file: File,
     /// What kind of file it is.
     pub format: Format,
+    /// The architecture of the kernel that it was made from for this run, if it was.
+    pub made_for: Option<Arch>,
     bytes: Mmap,
     /// What our kernel's request block ends with, in an image that was made for this run.
     stamp: Option<recipe::Stamp>,
@@ -72,6 +75,7 @@ impl Image {
             file,
             format,
             bytes,
+            made_for: None,
             stamp: None,
         })
     }

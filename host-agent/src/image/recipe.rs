@@ -92,7 +92,7 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
     }
     let mut image = Image::open(&output).map_err(|_| failed("made none"))?;
     image.path.clone_from(&kernel.path);
-    image.stamp = stamp;
+    (image.stamp, image.made_for) = (stamp, kernel.elf()?.arch());
     if stamp.is_some() && image.kernel(Some(kernel))?.is_none() {
         return Err(failed(
             "did not put this kernel in it, or compressed the kernel",

@@ -232,6 +232,22 @@ fn a_raw_binary_boots_with_its_elf_file_and_with_no_other() {
 }
 
 #[test]
+fn a_raw_binary_from_an_image_command_has_its_kernels_architecture() {
+    let (folder, elf) = (tempfile::tempdir().unwrap(), program("aarch64", &["build"]));
+    std::fs::write(folder.path().join("flat"), flatten(&elf)).unwrap();
+    let config = folder.path().join("kharness.toml");
+    std::fs::write(&config, "image_command = 'cp flat $KHARNESS_IMAGE'").unwrap();
+    Run::of(
+        kharness()
+            .arg("runner")
+            .arg(&elf)
+            .arg("--config")
+            .arg(&config),
+    )
+    .exits(0);
+}
+
+#[test]
 fn an_image_command_must_make_an_image_of_the_kernel_that_it_is_given() {
     let (folder, elf) = (tempfile::tempdir().unwrap(), test_program("aarch64"));
     std::fs::copy(&elf, folder.path().join("stale")).unwrap();

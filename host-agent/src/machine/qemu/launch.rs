@@ -64,7 +64,8 @@ impl<'a> Launch<'a> {
         let elf = (image.format == Format::Elf)
             .then(|| image.elf())
             .transpose()?;
-        let arch = match (settings.arch, kernel.map(|k| &k.elf).or(elf.as_ref())) {
+        let known = settings.arch.or(image.made_for);
+        let arch = match (known, kernel.map(|k| &k.elf).or(elf.as_ref())) {
             (Some(arch), _) => arch,
             (None, Some(elf)) => elf.arch().ok_or_else(|| {
                 let cause = format!("{} is for an unknown architecture", image.path.display());
@@ -72,12 +73,17 @@ impl<'a> Launch<'a> {
             })?,
             (None, None) => Arch::X86_64,
         };
+        // A 32-bit ELF file may well go on to long mode.
+        let arch = match (arch, settings.arch) {
+            (Arch::I386, None) => Arch::X86_64,
+            _ => arch,
+        };
         let entry = elf.as_ref().and_then(Elf::x86_entry);
         let is_pvh = arch.is_x86() && entry == Some(Entry::Pvh);
         let is_raw_kernel = image.is_raw_binary()
             && match arch.is_x86() {
                 true => multiboot_flags(image.bytes()).is_some(),
-                false => kernel.is_some() || settings.arch.is_some(),
+                false => kernel.is_some() || known.is_some(),
             };
         let boot = match (image.format, settings.boot) {
             (Format::Disk, None | Some(Boot::Direct)) if is_raw_kernel => Boot::Direct,
