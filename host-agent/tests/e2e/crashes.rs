@@ -1,6 +1,6 @@
 //! Every crash and hang is pinned on its test, and the run goes on.
 
-use crate::support::{Run, image, run, trial, trials};
+use crate::support::{Run, exit_words, image, run, trial, trials};
 
 const CRASHES: &str = "kernel-example/trials/src/crashes.rs";
 const HANGS: &str = "kernel-example/trials/src/hangs.rs";
@@ -36,11 +36,7 @@ fn check_crashes(run: &Run) {
             "crashed",
             "page fault (vector 14) at address 0x18",
         ),
-        (
-            "exits_with_the_success_code",
-            "crashed",
-            "exited with code 33 during the test",
-        ),
+        ("exits_with_the_success_code", "crashed", exit_words()),
         (
             "panics_while_cleaning_up",
             "panicked",
@@ -151,7 +147,7 @@ fn among_100_000_tests_each_failure_is_pinned_exactly() {
         .says("=== 99996 tests passed, 4 failed, 0 skipped");
     run.test("t1000").is("failed").says("the failure");
     run.test("t2000").is("panicked").says("the panic");
-    run.test("t3000").is("crashed").says("exited with code 33");
+    run.test("t3000").is("crashed").says(exit_words());
     assert_eq!(run.test("t4000").is("passed").log(), "raw output\n");
     run.test("t5000").is("crashed");
 }

@@ -1,6 +1,6 @@
 //! Runs that a simpler runner would call green.
 
-use crate::support::{Run, image, run, trial};
+use crate::support::{Run, exit_words, image, run, trial};
 
 /// Boots the bare kernel with `mishap` in its `boot.conf`.
 fn bare(mishap: &str, arguments: &[&str]) -> Run {
@@ -99,10 +99,7 @@ fn a_fault_after_the_last_test_fails_the_run() {
 #[test]
 fn a_kernel_that_never_starts_exits_3_with_its_console() {
     let dying = bare("die_at_boot", &[]);
-    dying
-        .exits(3)
-        .says("exited with code 33")
-        .says("no root device");
+    dying.exits(3).says(exit_words()).says("no root device");
     assert_eq!(dying.report["verdict"], "failed");
     bare("hang_at_boot", &["--boot-timeout", "2"])
         .exits(3)

@@ -63,6 +63,19 @@ pub fn example() -> PathBuf {
     image("kernel-example", "kernel-example")
 }
 
+/// How a guest's exit with the success code is reported. From version 9.1 on QEMU treats that as a
+/// power-off, and keeps the code to itself.
+pub fn exit_words() -> &'static str {
+    let banner = Run::of(clean_command("qemu-system-x86_64").arg("--version")).stdout;
+    let numbers = banner
+        .split([' ', '.'])
+        .filter_map(|word| word.parse().ok());
+    match Vec::<u32>::from_iter(numbers) >= vec![9, 1] {
+        true => "the machine powered off",
+        false => "the machine exited with code 33",
+    }
+}
+
 /// The number of the one line of a file in the checkout that holds `marker`.
 pub fn line_of(file: &str, marker: &str) -> u64 {
     let text = std::fs::read_to_string(checkout(file)).unwrap();

@@ -16,9 +16,14 @@ use crate::machine::Stop;
 /// QEMU answers in microseconds, unless it is itself stuck.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The first QEMU that migrates to `file:`. Later ones deprecate `fd:` for a file.
+const FILE_URIS_SINCE: [u64; 2] = [8, 2];
+
 /// The monitor of one QEMU process.
 pub struct Monitor {
     socket: BufReader<UnixStream>,
+    /// QEMU's major and minor version, once its greeting has been read.
+    version: [u64; 2],
     unanswered: u32,
     resets: u32,
     migration_ended: Option<bool>,
@@ -26,13 +31,21 @@ pub struct Monitor {
 }
 
 /// A machine's whole state, from which new processes can start.
-pub struct Snapshot(PrivateFile);
+pub struct Snapshot {
+    file: PrivateFile,
+    /// The file's URI, for a QEMU that opens it itself.
+    uri: Option<String>,
+}
 
 impl Snapshot {
     /// Makes `command`, which must describe the same machine, start from this state.
     pub fn restore_in(&self, command: &mut Command) -> io::Result<()> {
+        if let Some(uri) = &self.uri {
+            command.args(["-incoming", uri]);
+            return Ok(());
+        }
         // Opened anew, so that each process reads from its own position.
-        let file = std::fs::File::open(self.0.path())?;
+        let file = std::fs::File::open(self.file.path())?;
         command.args(["-incoming", &format!("fd:{}", file.as_raw_fd())]);
         host::give_fd(command, file.into());
         Ok(())
@@ -52,6 +65,7 @@ impl Monitor {
         host::give_fd(command, OwnedFd::from(far));
         let mut monitor = Self {
             socket: BufReader::new(near),
+            version: [0; 2],
             unanswered: 0,
             resets: 0,
             migration_ended: None,
@@ -91,7 +105,11 @@ impl Monitor {
                 Some("failed" | "cancelled") => self.migration_ended = Some(false),
                 _ => {}
             },
-            (None, _) if message.get("QMP").is_none() => {
+            (None, _) if message.get("QMP").is_some() => {
+                let version = &message["QMP"]["version"]["qemu"];
+                self.version = ["major", "minor"].map(|part| version[part].as_u64().unwrap_or(0));
+            }
+            (None, _) => {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 if message["return"]["status"] == "shutdown" {
                     self.stop.get_or_insert(Stop::Reset);
@@ -167,11 +185,16 @@ impl Monitor {
             "migrate-set-parameters",
             json!({"max-bandwidth": 1u64 << 40}),
         )?;
-        let getfd = line("getfd", &json!({"fdname": "snapshot"}));
-        host::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), file.0.as_fd())?;
-        self.unanswered += 1;
+        let uri =
+            (self.version >= FILE_URIS_SINCE).then(|| format!("file:{}", file.path().display()));
+        if uri.is_none() {
+            let getfd = line("getfd", &json!({"fdname": "snapshot"}));
+            host::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), file.0.as_fd())?;
+            self.unanswered += 1;
+        }
         self.migration_ended = None;
-        self.execute("migrate", json!({"uri": "fd:snapshot"}))?;
+        let destination = uri.as_deref().unwrap_or("fd:snapshot");
+        self.execute("migrate", json!({"uri": destination}))?;
         while self.migration_ended.is_none() {
             self.receive()?;
         }
@@ -180,7 +203,7 @@ impl Monitor {
         self.execute("cont", json!({}))?;
         file.0.rewind()?;
         match self.migration_ended {
-            Some(true) => Ok(Snapshot(file)),
+            Some(true) => Ok(Snapshot { file, uri }),
             _ => Err(io::Error::other("QEMU could not save the machine")),
         }
     }
