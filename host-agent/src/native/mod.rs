@@ -212,10 +212,25 @@ impl Session<'_> {
     /// The tests to boot, and those that are judged without running.
     fn sort_out(&self) -> (Vec<u32>, Vec<(u32, Status, &str)>) {
         let mut namesakes = HashMap::<&str, u32>::with_capacity(self.tests.len());
+        let mut is_chosen = vec![false; self.kernel.tests.len()];
         for &index in self.tests {
             *namesakes.entry(&self.kernel.tests[index].name).or_default() += 1;
+            is_chosen[index] = true;
         }
-        let all_differ = namesakes.len() == self.tests.len();
+        let mut all_differ = namesakes.len() == self.tests.len();
+        // A namesake may have gone to another shard.
+        for (test, _) in self
+            .kernel
+            .tests
+            .iter()
+            .zip(is_chosen)
+            .filter(|(_, is)| !is)
+        {
+            if let Some(count) = namesakes.get_mut(&*test.name) {
+                *count += 1;
+                all_differ = false;
+            }
+        }
         let (mut runnable, mut refused) = (Vec::new(), Vec::new());
         for &index in self.tests {
             let test = &self.kernel.tests[index];

@@ -82,6 +82,9 @@ fn two_tests_of_one_name_both_fail() {
     run.exits(1)
         .says("0 tests passed, 2 failed")
         .says("another test has this name");
+    trial("checks", &["namesake", "--shard", "1/2"])
+        .exits(1)
+        .says("0 tests passed, 1 failed");
 }
 
 #[test]
@@ -94,6 +97,7 @@ fn an_ignored_test_runs_on_request() {
 #[test]
 fn a_run_that_only_skips_is_no_pass() {
     trial("checks", &["--exact", "checks::skips"]).exits(2);
+    trial("checks", &["--exact", "checks::skips", "--shard", "1/1"]).exits(2);
     let two = ["--exact", "checks::skips", "checks::named_cases::even"];
     trial("checks", &two).exits(0);
     trial("checks", &[&two[..], &["--deny-skips"]].concat()).exits(1);

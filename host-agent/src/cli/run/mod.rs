@@ -36,7 +36,8 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     allow_for_coverage(&mut args);
     let mut reports = Reports::open(&args.report, &args.inputs())?;
-    if args.which.shard.is_none() && !bazel::is_running_us() {
+    let is_whole = args.which.shard.is_none_or(|shard| shard.count.get() == 1);
+    if is_whole && !bazel::is_running_us() {
         reports.refuse_all_skipped();
     }
     match run_image(&args, &mut reports) {
