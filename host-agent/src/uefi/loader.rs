@@ -83,9 +83,9 @@ fn unpack(project: &Path) -> io::Result<()> {
     files.try_for_each(|(name, text)| fs::write(project.join(name), text))
 }
 
-fn no_rust(error: io::Error) -> Error {
+fn no_rust(target: &str, error: io::Error) -> Error {
     Error::cannot_run(
-        format!("cannot run Rust's tools: {error}"),
+        format!("cannot run Rust's tools, to build for {target}: {error}"),
         "install Rust with rustup, and put ~/.cargo/bin in PATH",
     )
 }
@@ -93,7 +93,7 @@ fn no_rust(error: io::Error) -> Error {
 /// The toolchain of the current folder, which is where the user would add `target`, if it has it.
 pub fn toolchain_with(target: &str) -> Result<PathBuf> {
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output();
-    let sysroot = sysroot.map_err(no_rust)?.stdout;
+    let sysroot = sysroot.map_err(|error| no_rust(target, error))?.stdout;
     let sysroot = PathBuf::from(String::from_utf8_lossy(&sysroot).trim());
     if !sysroot.join("lib/rustlib").join(target).exists() {
         return Err(Error::cannot_run(
@@ -120,7 +120,7 @@ fn compile(project: &Path) -> Result<PathBuf> {
     cargo.current_dir(project).stdin(Stdio::null());
     let output = host::tie_to_this_thread(&mut cargo)
         .output()
-        .map_err(no_rust)?;
+        .map_err(|error| no_rust(LOADER_TARGET, error))?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
         return Err(Error::cannot_run(

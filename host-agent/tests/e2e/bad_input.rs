@@ -51,6 +51,7 @@ fn an_image_that_cannot_boot_says_why() {
         std::fs::write(&path, bytes).unwrap();
         refused(run(&path, &[]), 2, cause);
     }
+    refused(run(&example(), &["--boot", "bios"]), 2, "only a disk");
     refused(run(Path::new("/bin/sh"), &[]), 2, "cannot be booted");
 }
 

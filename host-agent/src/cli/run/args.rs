@@ -106,10 +106,10 @@ pub struct Where {
     #[arg(long, value_name = "NAME", env = "KHARNESS_CPU")]
     pub cpu: Option<String>,
     /// The number of CPUs [default: 2 if any test requires smp, else 1]
-    #[arg(long, value_name = "N", env = "KHARNESS_CPUS")]
+    #[arg(long, value_name = "N", env = "KHARNESS_CPUS", value_parser = count::<NonZeroU32>)]
     pub cpus: Option<NonZeroU32>,
     /// The guest's memory [default: 256]
-    #[arg(long, value_name = "MIB", env = "KHARNESS_MEMORY")]
+    #[arg(long, value_name = "MIB", env = "KHARNESS_MEMORY", value_parser = count::<NonZeroU32>)]
     pub memory: Option<NonZeroU32>,
     #[command(flatten)]
     pub console: ConsoleArgs,
@@ -135,7 +135,7 @@ pub struct How {
     #[arg(long, value_name = "X", env = "KHARNESS_TIMEOUT_SCALE", default_value_t = 1.0, value_parser = positive)]
     pub timeout_scale: f64,
     /// The number of machines at once [default: one for each 400 tests, up to the cores]
-    #[arg(short, long, value_name = "N", env = "KHARNESS_JOBS")]
+    #[arg(short, long, value_name = "N", env = "KHARNESS_JOBS", value_parser = count::<NonZeroUsize>)]
     pub jobs: Option<NonZeroUsize>,
     /// Limits that default, for libtest's `--test-threads`.
     #[arg(skip)]
@@ -147,7 +147,7 @@ pub struct How {
     #[arg(long, value_name = "SEED", require_equals = true)]
     pub shuffle: Option<Option<u64>>,
     /// Run the tests this many times; a test passes if it always does
-    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count::<NonZeroU32>)]
     pub repeat: NonZeroU32,
     /// Try a red test again on a fresh kernel; a pass then counts as flaky
     #[arg(long, value_name = "N", env = "KHARNESS_RETRIES", default_value_t = 0)]
@@ -158,6 +158,10 @@ pub struct How {
     /// For each red test that passes alone, find the earlier test that breaks it
     #[arg(long)]
     pub bisect: bool,
+}
+
+fn count<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    (text.trim().parse()).or(Err("expected a whole number, from 1"))
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

@@ -90,6 +90,15 @@ impl<'a> Launch<'a> {
             (Format::Disk, wanted) => disk::boot_method(&image.file, wanted)?,
             (Format::Elf, Some(Boot::Uefi)) if is_pvh => Boot::Uefi,
             (_, None | Some(Boot::Direct)) => Boot::Direct,
+            (Format::Elf, Some(Boot::Bios)) => {
+                return Err(Error::usage(
+                    format!(
+                        "{} is an ELF file, and a BIOS boots only a disk or an ISO",
+                        image.path.display()
+                    ),
+                    "boot it with --boot direct or --boot uefi, or set `image_command` in kharness.toml",
+                ));
+            }
             (_, Some(_)) => return Err(not_bootable(&image.path, "under firmware")),
         };
         if arch.is_x86() && elf.is_some() && entry.is_none() {
