@@ -11,6 +11,10 @@ const REPLAY_KIND: u8 = b's';
 /// Code that is still trying after this many failures in a row would try for ever.
 const MOST_FAILURES: u32 = 100_000;
 
+/// How many calls a round may make beyond four times those of round 0. A closure that makes more
+/// in each round would never end, since each round renews the timeout.
+const MOST_EXTRA_CALLS: u32 = 256;
+
 static CURRENT: Lock<Option<Current>> = Lock::new(None);
 
 #[derive(Clone, Copy)]
@@ -98,15 +102,24 @@ fn sweep_erased(operation: &mut dyn FnMut()) {
             }
         }
         Wanted::Everything => {
-            let mut round = Round(1);
+            let (mut round, at_first) = (Round(1), calls);
             while let Some(calls) = sweep.run(round) {
-                if calls >= round.call() {
+                if round.call().saturating_sub(MOST_EXTRA_CALLS) / 4 > at_first {
+                    return report::fail(format_args!(
+                        "this sweep makes ever more fallible calls, so it would never end: undo what each round does"
+                    ));
+                } else if calls >= round.call() {
                     round.0 += 1;
                 } else if round.0 == 1 {
                     return report::fail(format_args!(
                         "only the first run of this sweep met a fallible call, so none was failed"
                     ));
                 } else {
+                    if at_first >= round.call() {
+                        remark(format_args!(
+                            "round 0 made {at_first} fallible calls and later rounds fewer, so some were never failed"
+                        ));
+                    }
                     return remark(format_args!(
                         "swept {} fallible call(s) in {} rounds",
                         round.call() - 1,

@@ -75,6 +75,17 @@ pub fn acquire(ledger: &'static Ledger, id: u64, size: usize, walk: Walk) {
     BOOK.lock().enter(ledger, id, amount as isize, walk);
 }
 
+/// A second record of one id would replace the first, and so hide a leak or a shared frame.
+pub fn acquire_once(ledger: &'static Ledger, id: u64, size: usize, walk: Walk) {
+    let book = BOOK.lock();
+    if (book.find(ledger, id)).is_some_and(|index| book.records[index].amount > 0) {
+        let what = format_args!("acquired again before its release");
+        book.report(ledger, id, what, Some(walk.clone()));
+    }
+    drop(book);
+    acquire(ledger, id, size.clamp(1, isize::MAX as usize), walk);
+}
+
 pub fn release(ledger: &'static Ledger, id: u64, walk: Walk) {
     BOOK.lock().release(ledger, id, walk);
 }

@@ -74,10 +74,11 @@ impl Ledger {
     }
 
     /// Records that the item `id` is taken. Reports show its `size`, and where this was called.
+    /// Taking it again before it is given back fails the test.
     #[inline(always)]
     pub fn acquire(&'static self, id: u64, size: usize) {
         if book::is_open() {
-            at_this_line(|walk| book::acquire(self, id, size.max(1), walk));
+            at_this_line(|walk| book::acquire_once(self, id, size, walk));
         }
     }
 

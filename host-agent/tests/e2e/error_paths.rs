@@ -37,6 +37,12 @@ fn faults_count_exactly_and_mistakes_fail() {
     run.test("sweeps_an_endless_retry")
         .is("failed")
         .says("still trying");
+    run.test("sweeps_calls_that_grow::more")
+        .is("failed")
+        .says("would never end");
+    run.test("sweeps_calls_that_grow::fewer")
+        .is("passed")
+        .says("some were never failed");
     let infallible = run.test("sweeps_an_infallible_allocation");
     infallible
         .is("panicked")
@@ -128,6 +134,13 @@ fn leaks_are_found_by_identity_and_name_their_line() {
             "double free (timers",
             "",
         ),
+        (
+            "acquires_a_timer_twice",
+            "failed",
+            "acquired again",
+            "the second acquisition",
+        ),
+        ("leaks_the_largest_item", "leaked", "timers leak", ""),
         ("expects_16_bytes::less", "failed", "but 0 bytes leaked", ""),
         ("expects_16_bytes::exactly", "passed", "a trial", ""),
         (

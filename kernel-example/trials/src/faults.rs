@@ -132,6 +132,15 @@ fn sweeps_an_endless_retry() {
     fault::sweep(|| while DISK.should_fail() {});
 }
 
+#[kharness::test(cases(more = 1, fewer = -1))]
+fn sweeps_calls_that_grow(step: i32) {
+    let mut calls = 5;
+    fault::sweep(|| {
+        (0..calls).for_each(|_| _ = DISK.should_fail());
+        calls += step;
+    });
+}
+
 #[kharness::test(category = "slow", timeout_ms = 1000)]
 fn sweeps_for_longer_than_its_timeout() {
     fault::sweep(|| {

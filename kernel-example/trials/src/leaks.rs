@@ -107,6 +107,18 @@ fn releases_a_timer(times: u32) {
     (0..times).for_each(|_| TIMERS.release(4));
 }
 
+#[kharness::test]
+fn acquires_a_timer_twice() {
+    TIMERS.acquire(4, 1);
+    TIMERS.acquire(4, 1); // at: the second acquisition
+    TIMERS.release(4);
+}
+
+#[kharness::test]
+fn leaks_the_largest_item() {
+    TIMERS.acquire(4, usize::MAX);
+}
+
 #[kharness::test(cases(less = 0, exactly = 16, more = 17))]
 fn expects_16_bytes(bytes: usize) {
     expect_leak(16, "a trial");
