@@ -39,6 +39,7 @@ fn repeats_fold_into_one_result() {
         .test("fails_the_third_time")
         .is("failed")
         .says("1 of 1000 runs");
+    run.says("--exact flaky::fails_the_third_time --repeat 1000");
     trial("flaky", &["--repeat", "4000000000"])
         .exits(2)
         .says("limit");

@@ -313,6 +313,18 @@ impl Args {
                 "--timeout",
                 shown(how.timeout.map(|timeout| timeout.as_secs_f64())),
             ),
+            (
+                "--boot-timeout",
+                shown(how.boot_timeout.map(|timeout| timeout.as_secs_f64())),
+            ),
+            (
+                "--timeout-scale",
+                shown(Some(how.timeout_scale).filter(|&scale| scale != 1.0)),
+            ),
+            (
+                "--repeat",
+                shown(Some(how.repeat).filter(|n| n.get() > 1 && replay.is_none())),
+            ),
         ];
         for (flag, value) in flags {
             words.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
