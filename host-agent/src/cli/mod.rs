@@ -23,7 +23,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Error, Result};
 use crate::report::text;
@@ -79,11 +79,30 @@ impl Command {
 
 /// Runs the `kharness` command. `template` holds the files that `kharness new` writes.
 pub fn main(template: &include_dir::Dir) -> ExitCode {
-    let ended = CommandLine::parse().command.run(template);
+    let matches = without_empty_variables(CommandLine::command()).get_matches();
+    let line = CommandLine::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let ended = line.command.run(template);
     ExitCode::from(ended.unwrap_or_else(|error| {
         print_error(&error);
         error.exit_code()
     }))
+}
+
+/// An empty variable counts as unset, since that is how a CI job passes on a setting that it lacks.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(
+            |arg| match arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {
+                true => arg.env(None),
+                false => arg,
+            },
+        )
+        .mut_subcommands(|subcommand| match subcommand.get_name() {
+            // An empty host name must not fall back on another target.
+            "target" => subcommand,
+            _ => without_empty_variables(subcommand),
+        })
 }
 
 /// Prints each of `lines` on standard output as inert text. A reader that has gone is no error.

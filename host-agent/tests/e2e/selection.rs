@@ -25,3 +25,13 @@ fn remarks_are_reported_on_a_pass() {
     test.points_at("kernel-example/src/tests/tour.rs", "expect_leak(");
     assert_eq!(test.log(), "");
 }
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let names = [
+        "TIMEOUT", "JOBS", "RETRIES", "BOOT", "ACCEL", "CONFIG", "QEMU",
+    ];
+    let mut agent = kharness();
+    agent.envs(names.map(|name| (format!("KHARNESS_{name}"), "")));
+    Run::of(agent.arg("run").arg(example()).arg("--category=ob")).exits(0);
+}
