@@ -110,6 +110,12 @@ impl Selection {
                 "mark functions with #[kharness::test]. If there are some, the linker has dropped them: name each crate that has tests with `use that_crate as _;`, and keep the section `kharness_tests` out of the linker script's /DISCARD/",
             );
         }
+        if self.failed_before.as_ref().is_some_and(HashSet::is_empty) {
+            return Error::usage(
+                "no test of this image has failed before, or each has passed since",
+                "run it without --rerun-failed",
+            );
+        }
         let (tests, reasons) = (kernel.tests.len(), self.reasons().join("; "));
         Error::usage(
             format!("none of the {tests} tests is selected ({reasons})"),

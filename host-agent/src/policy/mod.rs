@@ -90,7 +90,13 @@ pub fn read_sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
             entry.depth() == 0 || !(hidden || is_build_folder(entry.path()))
         };
         for entry in WalkDir::new(path).into_iter().filter_entry(wanted) {
-            let file = entry.map_err(|error| Error::usage(error, "check the path"))?;
+            let file = entry.map_err(|error| {
+                let place = error.path().unwrap_or(path).display();
+                let why = error
+                    .io_error()
+                    .map_or_else(|| error.to_string(), ToString::to_string);
+                Error::usage(format!("cannot read {place}: {why}"), "check the path")
+            })?;
             if file.path().extension().is_some_and(|e| e == "rs") && file.path().is_file() {
                 files.push(file.into_path());
             }

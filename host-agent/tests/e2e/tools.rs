@@ -20,6 +20,8 @@ fn the_policy_names_file_and_line_and_obeys_the_settings() {
     let write = |name, text| fs::write(folder.path().join(name), text).unwrap();
     let policy = || Run::of(kharness().current_dir(&folder).args(["policy", "."]));
     policy().exits(2).says("no Rust file");
+    let missing = Run::of(kharness().args(["policy", "nowhere"]));
+    missing.exits(2).says("nowhere: No such file");
     write(
         "mm.rs",
         "#[kharness::test]\nfn a() {\n    check!(heap_init());\n}\n",
