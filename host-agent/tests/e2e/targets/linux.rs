@@ -83,6 +83,20 @@ fn the_disk_is_not_changed_and_a_vm_that_dies_is_an_error() {
 }
 
 #[test]
+fn a_qcow2_disk_keeps_writes_over_a_restart_but_not_for_a_fresh_vm() {
+    let desk = desk_with_guest();
+    desk.write("raw", "old".repeat(1 << 16));
+    succeed(&mut desk.command("qemu-img", &["convert", "-Oqcow2", "raw", "disk"]));
+    let disk = || std::fs::read(desk.path("disk")).unwrap();
+    let before = disk();
+    let script = "exec sh -c 'echo -n new >/dev/vda'\nrestart\nexec head -c6 /dev/vda\n\
+                  fresh\nexec head -c6 /dev/vda";
+    let shown = succeed(&mut desk.script(&["--linux-disk=disk"], script));
+    assert_eq!(shown, "newoldoldold");
+    assert!(disk() == before);
+}
+
+#[test]
 fn a_bad_image_is_named() {
     let desk = Desk::new();
     let exec = |kernel| desk.kharness(&["target", "--linux-kernel", kernel, "exec", "true"]);
