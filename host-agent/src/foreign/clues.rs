@@ -9,7 +9,9 @@ const LINUX_PANIC: &str = "Kernel panic - not syncing";
 
 /// Whether `line` announces a kernel's death. Too loose for a running test, which may print anything.
 pub(super) fn is_fatal(line: &str) -> bool {
-    const SHOUTED: [&str; 6] = [
+    const SHOUTED: [&str; 8] = [
+        "AddressSanitizer: ",
+        "LeakSanitizer: ",
         "PANIC",
         "FATAL",
         "BUG: ",
@@ -56,8 +58,12 @@ pub(super) fn is_linux_out_of_work(line: &str) -> bool {
 
 /// Whether nothing more will come from the kernel after `line`.
 pub(super) fn is_last_gasp(line: &str) -> bool {
-    line.ends_with(": Halting system")
-        || unstamped(line).trim_ascii_start().starts_with(LINUX_PANIC)
+    line.ends_with(": Halting system") || is_linux_panic(line)
+}
+
+/// Whether `line` is Linux's own panic, which no boot noise resembles.
+pub(super) fn is_linux_panic(line: &str) -> bool {
+    unstamped(line).trim_ascii_start().starts_with(LINUX_PANIC)
 }
 
 /// The first line of `log` that announces the kernel's death.

@@ -35,6 +35,8 @@ struct Judge {
     halted_at: Option<u64>,
     /// The first sign of death since the results could have ended.
     late_fault: Option<String>,
+    /// A panic before any results, which a later boot that passes must not hide.
+    early_panic: Option<String>,
     /// Linux has panicked for want of a program to run, and the rest is its farewell.
     out_of_work: bool,
     saw_text: bool,
@@ -157,6 +159,12 @@ impl Judge {
             }
             if clues::is_last_gasp(line) {
                 self.halted_at = Some(out.record.steps);
+                if was == Standing::Doubtful
+                    && clues::is_linux_panic(line)
+                    && !clues::is_linux_out_of_work(line)
+                {
+                    self.early_panic.get_or_insert_with(|| line.to_owned());
+                }
             }
         }
         if self
@@ -210,6 +218,9 @@ impl Judge {
                     ztest::SUCCESS
                 ),
             }),
+        }
+        if let Some(panic) = self.early_panic.take() {
+            out.problem(format!("the kernel panicked before any test: {panic}"));
         }
         if let Some(fault) = self.late_fault.take() {
             out.problem(format!("a fatal error came after the results: {fault}"));

@@ -123,6 +123,37 @@ fn each_format_is_read_test_by_test() {
 }
 
 #[test]
+fn a_boot_that_passes_does_not_hide_an_earlier_one_that_died() {
+    let lines: Vec<_> = ZTEST.split_inclusive('\n').collect();
+    for kept in 0..=lines.len() {
+        let began_and_never_ended = (2..lines.len()).contains(&kept);
+        let log = lines[..kept].concat() + ZTEST;
+        assert_eq!(is_red(&log), began_and_never_ended, "{log}");
+    }
+    let after_panic = |why| is_red(&format!("[ 0.3] Kernel panic - not syncing: {why}\n{KTAP}"));
+    assert!(after_panic("Fatal exception"));
+    assert!(!after_panic("No working init found."));
+}
+
+#[test]
+fn the_signature_does_not_end_a_test_outside_any_suite() {
+    let success = "PROJECT EXECUTION SUCCESSFUL";
+    assert_eq!(list(&format!("START - a\n{success}\n")), "a crashed");
+    assert_eq!(
+        list(&format!("START - a\nPASS - a\n{success}\n")),
+        "a passed"
+    );
+}
+
+#[test]
+fn a_sanitizers_report_after_the_results_fails() {
+    assert!(is_red(&format!(
+        "{ZTEST}==7==ERROR: LeakSanitizer: detected memory leaks\n"
+    )));
+    assert!(!is_red(&format!("{ZTEST}built with AddressSanitizer\n")));
+}
+
+#[test]
 fn timestamps_colours_and_line_ends_change_nothing() {
     let dressings: [fn(usize, &str) -> String; 7] = [
         |_, line| format!("{line}\r"),

@@ -36,6 +36,8 @@ enum Line<'a> {
         passed: bool,
     },
     Fatal,
+    /// The banner of Zephyr, or of a vendor's fork.
+    Boot,
 }
 
 fn is_name(text: &str) -> bool {
@@ -66,6 +68,8 @@ fn classify(line: &str) -> Option<Line<'_>> {
     {
         let passed = end.starts_with("SUCCESSFUL");
         (passed || end.starts_with("FAILED")).then_some(Line::Verdict { passed })
+    } else if line.ends_with(" ***") && line.contains("*** Booting ") {
+        Some(Line::Boot)
     } else {
         line.contains(ZEPHYR_FATAL).then_some(Line::Fatal)
     }
@@ -139,6 +143,8 @@ pub(super) struct Ztest {
     /// Whether more was seen than noise could be.
     certain: bool,
     closed: bool,
+    /// Whether the guest booted again between two tests, with no verdict given.
+    restarted: bool,
     /// ZTest's own word for a failure, which needs no failed test.
     complaint: Option<String>,
     held: IndexMap<String, Outcome>,
@@ -292,7 +298,9 @@ impl Dialect for Ztest {
                 };
                 self.end_test(Outcome { time, ..outcome }, out);
             }
-            Line::Verdict { passed: true } if self.running.is_some() => return false,
+            Line::Verdict { passed: true } if self.running.is_some() && self.certain => {
+                return false;
+            }
             Line::Verdict { passed } => {
                 self.abandon_running(Ending::MovedOn, out);
                 if !passed {
@@ -309,7 +317,12 @@ impl Dialect for Ztest {
                 }
                 return false;
             }
-            Line::SuiteEnd { .. } => return false,
+            // A reset within a test shows as that test's crash.
+            Line::Boot if self.running.is_none() && self.standing() == Standing::Open => {
+                self.restarted = true;
+                return false;
+            }
+            Line::SuiteEnd { .. } | Line::Boot => return false,
         }
         true
     }
@@ -334,6 +347,9 @@ impl Dialect for Ztest {
         let blamed = self.running.is_some();
         self.abandon_running(ending, out);
         self.release(out);
+        if self.restarted {
+            out.problem("the guest restarted between two tests, before its verdict");
+        }
         if let Some(complaint) = self.complaint.as_ref().filter(|_| !self.red) {
             out.problem(format!("no test failed, but ZTest says: {complaint}"));
         } else if !self.closed && !blamed {
