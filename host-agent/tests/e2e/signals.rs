@@ -4,11 +4,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Run, clean_command, kharness, line_of, trials};
+use crate::support::{Run, clean_command, expect_gone, kharness, line_of, trials};
 
 /// The agent, in a test that never ends.
 struct Waiting {
@@ -74,15 +73,6 @@ impl Waiting {
         expect_gone(self.qemu);
         Run::from(output).with_report(&self.folder.path().join("report.json"))
     }
-}
-
-fn expect_gone(process: Pid) {
-    let is_gone = || {
-        std::thread::sleep(Duration::from_millis(10));
-        let status = std::fs::read_to_string(format!("/proc/{process}/status"));
-        status.map_or(true, |status| status.contains("zombie"))
-    };
-    assert!((0..3000).any(|_| is_gone()), "QEMU is still running");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -241,4 +242,31 @@ pub fn trials() -> PathBuf {
 /// Runs one category of [`trials`].
 pub fn trial(category: &str, arguments: &[&str]) -> Run {
     run(&trials(), &[&["--category", category], arguments].concat())
+}
+
+/// Waits until `is_true`, for as long as a loaded machine may need.
+#[track_caller]
+pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_true() {
+        assert!(
+            began.elapsed() < Duration::from_secs(180),
+            "never true: {what}"
+        );
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Waits for a process to die. One that nobody reaps stays as a zombie.
+#[track_caller]
+pub fn expect_gone(process: impl fmt::Display) {
+    eventually(&format!("process {process} is gone"), || {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status"));
+        status.map_or(true, |status| status.contains("zombie"))
+    });
+}
+
+/// Sends a signal to a program that the test started.
+pub fn signal(child: &Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
 }

@@ -13,12 +13,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Run, clean_command};
+use crate::support::{Run, clean_command, eventually, signal};
 
 /// `cargo VERB..` for the programs in system-tests/, with the features that we were built with.
 fn cargo(verb: &[&str]) -> Command {
@@ -71,18 +70,6 @@ fn check(output: Output, code: i32, parts: &[&str]) -> String {
     run.stdout + &run.stderr
 }
 
-#[track_caller]
-fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !is_true() {
-        assert!(
-            began.elapsed() < Duration::from_secs(180),
-            "never true: {what}"
-        );
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
 /// Starts a program, and returns once it has printed a line with `text`.
 fn start_until(command: &mut Command, text: &str) -> Child {
     let mut child = command
@@ -98,10 +85,6 @@ fn start_until(command: &mut Command, text: &str) -> Child {
         );
     }
     child
-}
-
-fn signal(child: &Child, signal: rustix::process::Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
 }
 
 /// A folder to work in, with a temporary folder of its own that has to be empty in the end.
