@@ -13,6 +13,9 @@ use crate::foreign::{self, simulator};
 use crate::machine::Stop;
 use crate::machine::process::Process;
 
+/// The simulator may write coverage or look for leaks as it exits.
+const SIMULATOR_LINGER: Duration = Duration::from_secs(10);
+
 /// Run a simulator or any other program, and give the verdict of its output
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,10 +25,10 @@ pub struct Args {
     /// The time until the first test [default: the timeout]
     #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = seconds)]
     boot_timeout: Option<Duration>,
-    /// How long the program may run on after its verdict [default: 2]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    /// How long the program may run on after its verdict [default: 2, or 10 with --native-sim]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_LINGER", value_parser = seconds)]
     linger: Option<Duration>,
-    /// PROGRAM is Zephyr's simulator: give it only the tests of Bazel's filter and shard
+    /// PROGRAM is Zephyr's simulator, which has to exit: give it only the tests of Bazel's filter and shard
     #[arg(long)]
     native_sim: bool,
     #[command(flatten)]
@@ -71,6 +74,11 @@ fn execute(args: Args, reports: &mut Reports) -> Result<Option<Stop>> {
     let mut options = args.console.options();
     options.timeout = args.timeout.unwrap_or(options.timeout);
     options.boot_timeout = args.boot_timeout.unwrap_or(options.timeout);
+    // ZTest always ends the simulator. An application with a signature of its own may not.
+    options.must_exit = args.native_sim && options.success_signature.is_none();
+    if options.must_exit {
+        options.linger = SIMULATOR_LINGER;
+    }
     options.linger = args.linger.unwrap_or(options.linger);
 
     let (mut command, selection) = (args.command, Selection::from_environment()?);

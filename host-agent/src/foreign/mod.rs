@@ -35,6 +35,8 @@ pub struct Options {
     pub ignore_faults: bool,
     /// How long a guest may run on after its verdict, so that a late fault or exit code is seen.
     pub linger: Duration,
+    /// Whether a program that has not exited after the linger time has hung.
+    pub must_exit: bool,
 }
 
 impl Default for Options {
@@ -45,6 +47,7 @@ impl Default for Options {
             success_signature: None,
             ignore_faults: false,
             linger: Duration::from_secs(2),
+            must_exit: false,
         }
     }
 }
@@ -56,7 +59,7 @@ pub fn run(
     options: &Options,
     updates: &mut dyn FnMut(Update),
 ) -> Result<()> {
-    let (mut decoder, ending) = watch(machine, options, updates)?;
+    let (mut decoder, ending) = watch(machine, options, options.linger, updates)?;
     if ending != Ending::Interrupted
         && let Some(console) = decoder.console_if_nothing_began(updates)
     {
@@ -78,22 +81,27 @@ pub fn run_program(
     options: &Options,
     updates: &mut dyn FnMut(Update),
 ) -> Result<Option<Stop>> {
-    let (decoder, ending) = watch(program, options, updates)?;
+    // One that still prints may be tidying up, and its exit code is worth a longer wait.
+    let longest_linger = options.linger.saturating_mul(4);
+    let (decoder, ending) = watch(program, options, longest_linger, updates)?;
+    let hung = options.must_exit && matches!(ending, Ending::TimedOut(_));
     let stop = match ending {
         Ending::Stopped(stop) => Some(stop),
         _ => None,
     };
     decoder.finish(
         ending,
-        stop.is_some_and(|stop| stop != Stop::Exited(0)),
+        hung || stop.is_some_and(|stop| stop != Stop::Exited(0)),
         updates,
     );
     Ok(stop)
 }
 
+/// After the verdict, output renews the linger time, up to `longest_linger` in all.
 fn watch(
     machine: &mut dyn Machine,
     options: &Options,
+    longest_linger: Duration,
     updates: &mut dyn FnMut(Update),
 ) -> Result<(Decoder, Ending)> {
     const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -101,11 +109,18 @@ fn watch(
     let mut decoder = Decoder::new(options);
     let mut buffer = vec![0; 64 * 1024];
     let (mut last_step, mut over_since) = (Instant::now(), None);
+    let mut last_output = last_step;
     let ending = loop {
         let (stage, steps) = (decoder.stage(), decoder.steps());
         over_since = (stage == Stage::Over).then(|| over_since.unwrap_or_else(Instant::now));
         let (since, allowed) = match (over_since, stage) {
-            (Some(since), _) => (since, options.linger),
+            (Some(since), _) => {
+                let talked = last_output.saturating_duration_since(since);
+                (
+                    since,
+                    options.linger.saturating_add(talked).min(longest_linger),
+                )
+            }
             (None, Stage::Booting) => (last_step, options.boot_timeout),
             (None, _) => (last_step, options.timeout),
         };
@@ -116,7 +131,8 @@ fn watch(
                 let shown = Instant::now();
                 updates(Update::Console(buffer[..count].to_vec()));
                 decoder.feed(&buffer[..count], updates);
-                let held_up = shown.elapsed();
+                last_output = Instant::now();
+                let held_up = last_output - shown;
                 if held_up > LOOK_EVERY {
                     last_step += held_up;
                     over_since = over_since.map(|since| since + held_up);
@@ -131,9 +147,9 @@ fn watch(
             (last_step, over_since) = (Instant::now(), None);
         } else if decoder.stage() != stage {
             continue;
-        } else if left.is_zero() && stage == Stage::Over {
+        } else if left.is_zero() && stage == Stage::Over && !options.must_exit {
             updates(Update::Notice(format!(
-                "ended the guest, which still ran {allowed:?} after its verdict"
+                "ended the guest, which still ran {allowed:.1?} after its verdict"
             )));
             break Ending::Dismissed;
         } else if left.is_zero() {

@@ -3,11 +3,10 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::support::{Run, checkout, clean_command, example, kharness, run};
+use crate::support::{self, Run, checkout, clean_command, example, expect_gone, kharness, run};
 
 const SUCCESS: &str = "echo PROJECT EXECUTION SUCCESSFUL";
 const STARTED: &str = "echo Running TESTSUITE s; echo START - test_a";
@@ -23,20 +22,6 @@ fn shell(flags: &[&str], script: &str) -> Command {
 
 fn exec(flags: &[&str], script: &str) -> Run {
     Run::reported(&mut shell(flags, script))
-}
-
-/// Waits for a process to die. One that nobody reaps stays as a zombie.
-fn await_death(pid: &str) {
-    let is_dead = || {
-        fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
-    };
-    for _ in 0..3000 {
-        if is_dead() {
-            return;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    panic!("process {pid} lives on");
 }
 
 /// Starts `command`, and reads up to the line that follows `START`.
@@ -115,7 +100,7 @@ fn a_timeout_ends_the_whole_process_group_and_keeps_the_log() {
         "sleep 600 & printf 'Running TESTSUITE s\nSTART - test_a\n%s' $!; wait",
     );
     let test = run.exits(1).test("s.test_a");
-    await_death(test.is("timed-out").log().trim());
+    expect_gone(test.is("timed-out").log().trim());
     assert!(run.stdout.contains(test.log()), "{run}");
 }
 
@@ -143,15 +128,35 @@ fn a_guest_that_never_exits_is_ended_after_its_verdict_but_a_late_fault_is_seen(
 }
 
 #[test]
+fn a_program_that_prints_on_after_its_verdict_gets_longer_to_exit_but_not_for_ever() {
+    let tidies = "for step in 1 2 3 4 5 6 7 8; do echo tidying; sleep 0.3; done";
+    exec(&[], &format!("{SUCCESS}; {tidies}; exit 7")).exits(7);
+    let chatters = format!("{SUCCESS}; while :; do echo idle; sleep 0.01; done");
+    exec(&["--linger", "0.1"], &chatters)
+        .exits(0)
+        .says("ended the guest");
+}
+
+#[test]
+fn a_simulator_that_hangs_after_its_verdict_fails() {
+    let flags = ["--native-sim", "--linger", "0.2"];
+    exec(&flags, &format!("{SUCCESS}; sleep 600"))
+        .exits(1)
+        .test("(run)")
+        .is("timed-out");
+    exec(&["--native-sim"], SUCCESS).exits(0);
+}
+
+#[test]
 fn no_grandchild_outlives_the_agent_and_only_sigkill_leaves_no_report() {
     let folder = tempfile::tempdir().unwrap();
     let report = folder.path().join("report.json");
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
         let mut command = shell(&[], &format!("sleep 600 & {STARTED}; echo $!; wait"));
         let (agent, grandchild) = start_until_running(command.env("KHARNESS_JSON", &report));
-        kill_process(Pid::from_child(&agent), signal).unwrap();
+        support::signal(&agent, signal);
         let run = Run::from(agent.wait_with_output().unwrap()).with_report(&report);
-        await_death(&grandchild);
+        expect_gone(&grandchild);
         if signal == Signal::KILL {
             assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
         } else {
