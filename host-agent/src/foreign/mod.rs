@@ -153,6 +153,11 @@ fn watch(
             )));
             break Ending::Dismissed;
         } else if left.is_zero() {
+            if stage == Stage::Over {
+                let why = "the simulator did not exit after its verdict: if it is only slow, \
+                           raise --linger or KHARNESS_LINGER";
+                updates(Update::Notice(why.into()));
+            }
             break Ending::TimedOut(allowed);
         }
     };

@@ -142,6 +142,7 @@ fn a_simulator_that_hangs_after_its_verdict_fails() {
     let flags = ["--native-sim", "--linger", "0.2"];
     exec(&flags, &format!("{SUCCESS}; sleep 600"))
         .exits(1)
+        .says("did not exit after its verdict")
         .test("(run)")
         .is("timed-out");
     exec(&["--native-sim"], SUCCESS).exits(0);
