@@ -22,6 +22,7 @@ pub struct Platform {
     /// Sends one byte on the serial line, as it is, waiting until the device takes it.
     pub write: fn(u8),
     /// Ends the machine, or halts it. The argument says whether the run passed.
+    /// QEMU may take a moment to stop, so end it with a halt: a panic there fails the run.
     pub exit: fn(bool) -> !,
     /// Takes a byte from the serial line if one is there. Without it each crash costs a new
     /// emulator process, not a reset.

@@ -94,7 +94,8 @@ impl Monitor {
         let message: Value = serde_json::from_str(&line)?;
         match (message["event"].as_str(), &message["data"]) {
             (Some("RESET"), _) => self.resets += 1,
-            (Some("SHUTDOWN"), data) => match data["reason"].as_str() {
+            // A guest runs on for a moment after it has asked to stop, so the first reason counts.
+            (Some("SHUTDOWN"), data) if self.stop.is_none() => match data["reason"].as_str() {
                 Some("guest-reset") => self.stop = Some(Stop::Reset),
                 // The process is about to end, and says why itself.
                 Some("host-signal") => {}

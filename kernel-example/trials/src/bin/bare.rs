@@ -106,7 +106,10 @@ fn write(byte: u8) {
 fn exit(passed: bool) -> ! {
     // SAFETY: This is QEMU's `isa-debug-exit` device.
     unsafe { Port::<u8>::new(0xf4).write(if passed { 0x10 } else { 0x11 }) };
-    fault()
+    // QEMU 10 lets the guest run on for a moment.
+    loop {
+        x86_64::instructions::hlt();
+    }
 }
 
 #[panic_handler]
