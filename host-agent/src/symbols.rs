@@ -132,6 +132,14 @@ impl<'a> Symbols<'a> {
         frames
     }
 
+    /// The function that has code on this line. This reads the whole line table.
+    pub fn frame_at(&self, place: &Place) -> Option<Frame> {
+        let rows = self.lines()?.find_location_range(0, u64::MAX).ok()?;
+        let on_the_line = rows.filter(|(.., row)| row.line == Some(place.line));
+        let mut frames = on_the_line.flat_map(|(address, ..)| self.frames(address));
+        frames.find(|frame| frame.place.as_ref() == Some(place))
+    }
+
     fn symbol(&self, address: u64) -> String {
         let names = self.names.get_or_init(|| self.elf.file.symbol_map());
         let symbol = names

@@ -50,7 +50,10 @@ impl Renderer<'_> {
             match piece {
                 NotePiece::Text(mut text) => message += &text.take(),
                 NotePiece::Frames(addresses) => {
-                    let frames = self.backtrace(&addresses, note.kind == NoteKind::Panic);
+                    let mut frames = self.backtrace(&addresses, note.kind == NoteKind::Panic);
+                    if let (NoteKind::Panic, Some(place)) = (note.kind, &place) {
+                        self.restore_panicking_frame(&mut frames, place);
+                    }
                     for alike in frames.chunk_by(|a, b| a == b) {
                         _ = write!(message, "\n  in {}", alike[0]);
                         if alike.len() > 1 {
@@ -86,6 +89,25 @@ impl Renderer<'_> {
             },
             message,
             place: place.or(library_place),
+        }
+    }
+
+    /// If `core` was built without frame pointers, the walk skips the function that called it.
+    fn restore_panicking_frame(&self, frames: &mut Vec<Frame>, place: &Place) {
+        if frames
+            .iter()
+            .any(|frame| frame.place.as_ref() == Some(place))
+        {
+            return;
+        }
+        let is_new = |found: &Frame| {
+            frames
+                .first()
+                .is_none_or(|first| first.function != found.function)
+        };
+        if let Some(found) = self.symbols.frame_at(place).filter(is_new) {
+            frames.retain(|frame| !frame.is_plumbing());
+            frames.insert(0, found);
         }
     }
 
