@@ -57,10 +57,9 @@ fn the_agent_installs_from_its_package_and_from_git() {
         cargo install --quiet --debug --force --root packaged --path "crates/kharness-host-$V" \
             --config "patch.crates-io.kharness-protocol.path='$PWD/crates/kharness-protocol-$V'"
 
-        tar -cf - -C "$CHECKOUT" --exclude-caches-all --exclude=.git --exclude='./bazel-*' . | tar -xf - -C repository
         export GIT_AUTHOR_DATE='@1 +0000' GIT_COMMITTER_DATE='@1 +0000' GIT_CONFIG_GLOBAL=/dev/null
         git -C repository init --quiet
-        git -C repository add .
+        git -C "$CHECKOUT" --git-dir "$PWD/repository/.git" --work-tree . add .
         git -C repository -c user.name=test -c user.email=test@localhost commit --quiet -m Copy
         cargo install --quiet --debug --force --root cloned --git "file://$PWD/repository" kharness-host"#,
     );
