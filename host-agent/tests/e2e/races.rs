@@ -122,6 +122,11 @@ fn races_that_hide_are_found() {
             "failed",
             "has 2 preemption(s)",
         ),
+        (
+            "memory_that_only_the_last_preemption_shares",
+            "failed",
+            "has 1 preemption(s)",
+        ),
         ("a_variable_on_a_stack", "failed", "left:  1"),
         ("a_torn_string_instruction", "failed", "check failed"),
         ("a_leak_under_one_schedule", "leaked", "8 bytes"),

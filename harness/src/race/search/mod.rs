@@ -4,9 +4,9 @@
 //! makes a child with one preemption more. One *pass* walks the tree to a given depth, so memory
 //! grows with the length of a schedule, never with their number.
 //!
-//! A pass may show more instructions to be shared, and is then repeated. After a pass that shows
-//! none, any other schedule of that depth differs from one that ran only in the order of accesses
-//! that do not conflict.
+//! A pass may show more instructions to be shared, and is then repeated for the schedules that this
+//! adds. After a pass that shows none, any other schedule of that depth differs from one that ran
+//! only in the order of accesses that do not conflict.
 
 mod cpu;
 mod decode;
@@ -79,6 +79,8 @@ struct Walk<'a> {
     /// How many schedules of the pass's depth have run, and how many may.
     count: u32,
     budget: u32,
+    /// Whether the pass before this one was as deep, and ran to its end.
+    is_repeat: bool,
 }
 
 #[track_caller]
@@ -121,6 +123,7 @@ pub fn run(limits: Explorer, code: [Code; 2], scene: Scene) {
         place,
         count: 0,
         budget: limits.budget,
+        is_repeat: false,
     };
     match wanted {
         Wanted::Everything => walk.everything(limits),
@@ -163,7 +166,10 @@ impl Walk<'_> {
         let (mut total, mut surprises, mut depth) = (0, 0, 0);
         while depth <= limits.preemptions {
             self.budget = limits.budget - total;
-            match self.pass(depth as usize) {
+            let outcome = self.pass(depth as usize);
+            // Without a preemption a repeat is cheap, and lets the kernel's caches settle.
+            self.is_repeat = outcome.is_ok() && self.engine().learned && depth > 0;
+            match outcome {
                 Ok(()) if self.engine().learned => {}
                 Ok(()) if !self.engine().shares_memory() => {
                     return self.say(Bucket::Failed, format_args!(
@@ -243,6 +249,9 @@ impl Walk<'_> {
                 return Err(Cut::Budget);
             }
             self.count += 1;
+            if self.is_repeat && self.engine().last_pass_had_plan() {
+                return Ok(());
+            }
         }
         let start = self.engine().points.len();
         self.engine().collects = depth > 0;

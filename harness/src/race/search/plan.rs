@@ -27,6 +27,8 @@ pub struct Point {
 pub struct Preemption {
     pub point: Point,
     pub history: Option<u32>,
+    /// The pass after which the search knew that a side can be preempted here.
+    pub learned_in: u32,
 }
 
 #[derive(Clone, Default)]
@@ -59,8 +61,12 @@ impl Plan {
                 place: u32::from_str_radix(place, 16).ok()?,
                 earlier: earlier.parse().ok()?,
             };
-            let history = None;
-            plan.preemptions.push(Preemption { point, history }).ok()?;
+            let preemption = Preemption {
+                point,
+                history: None,
+                learned_in: 0,
+            };
+            plan.preemptions.push(preemption).ok()?;
         }
         Some(plan)
     }

@@ -87,16 +87,18 @@ impl Engine {
     /// Records an access, or gives `false` if the side is preempted before or inside it.
     #[inline(always)]
     fn perform(&mut self, mut access: Access) -> Result<bool, Stop> {
-        let pass = self.pass;
-        if self.site().shared_in < pass {
+        let (shared_in, active_in) = (self.site().shared_in, self.turn.active_in);
+        if shared_in < self.pass {
             if self.side().stale.is_some() {
                 self.resume_update(&mut access)?;
-            } else if self.turn.active && self.preempts(false)? {
+            } else if let Some(active_in) = active_in
+                && self.preempts(false, shared_in.max(active_in))?
+            {
                 return self.preempt().map(|()| false);
-            } else if access.action == Action::Updates && self.preempts(true)? {
+            } else if access.action == Action::Updates && self.preempts(true, shared_in)? {
                 return self.suspend_update(access).map(|()| false);
             }
-            self.turn.active = true;
+            self.turn.active_in = Some(shared_in.min(active_in.unwrap_or(NEVER)));
             let step = u64::from(self.side().site) << 1 | self.current as u64;
             self.history = mix(self.history, step);
         } else {
@@ -128,7 +130,7 @@ impl Engine {
 
     /// Whether the plan preempts the current side here. If a longer plan could, notes the point.
     #[inline(always)]
-    fn preempts(&mut self, inside: bool) -> Result<bool, Stop> {
+    fn preempts(&mut self, inside: bool, learned_in: u32) -> Result<bool, Stop> {
         let own = self.current % 2;
         let planned = self.plan.preemptions.get(self.taken).copied();
         if self.sides[own ^ 1].finished || planned.is_none() && !self.collects {
@@ -142,12 +144,17 @@ impl Engine {
             earlier: site.count[own],
         };
         let history = Some((self.history >> 32) as u32);
-        match planned {
-            Some(planned) => Ok(planned.point == point && planned.history.or(history) == history),
-            None => match self.points.push(Preemption { point, history }) {
-                Some(()) => Ok(false),
-                None => Err(self.overrun(Stop::NoRoom)),
-            },
+        if let Some(planned) = planned {
+            return Ok(planned.point == point && planned.history.or(history) == history);
+        }
+        let preemption = Preemption {
+            point,
+            history,
+            learned_in,
+        };
+        match self.points.push(preemption) {
+            Some(()) => Ok(false),
+            None => Err(self.overrun(Stop::NoRoom)),
         }
     }
 

@@ -95,8 +95,9 @@ pub struct Side {
 #[derive(Default)]
 struct Turn {
     began: u64,
-    /// Whether it has touched shared memory. Until it has, a preemption would only undo the last.
-    active: bool,
+    /// The least `shared_in` of its shared accesses. Before one, a preemption would only undo the
+    /// last.
+    active_in: Option<u32>,
     /// The pauses since it last reached new code, and the moment of the second.
     pauses: u32,
     pausing_since: Moment,
@@ -200,6 +201,13 @@ impl Engine {
     pub fn begin_pass(&mut self) {
         self.pass += 1;
         self.learned = false;
+    }
+
+    /// Whether the pass before this one, if it was as deep, had the plan too and traced as much.
+    pub fn last_pass_had_plan(&self) -> bool {
+        let last = self.pass - 1;
+        let is_old = |preemption: &Preemption| preemption.learned_in < last;
+        !self.lent_in.contains(&last) && self.plan.preemptions.iter().all(is_old)
     }
 
     /// Takes every instruction as shared, so that any plan can be followed.

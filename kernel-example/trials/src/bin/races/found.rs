@@ -5,7 +5,7 @@ use core::cell::UnsafeCell;
 use core::hint::{black_box, spin_loop};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 
-use kharness::race::explore;
+use kharness::race::{Explorer, explore};
 use kharness::{check, check_eq};
 
 fn add(counter: &AtomicU32) {
@@ -29,6 +29,23 @@ fn memory_that_only_a_preemption_shares() {
         }
     };
     explore(Default::default, a, b, |_| ());
+}
+
+/// The last pass shows that `counter` is shared, so only its repeat preempts there.
+#[kharness::test]
+fn memory_that_only_the_last_preemption_shares() {
+    let a = |(busy, counter): &(AtomicBool, AtomicU32)| {
+        busy.store(true, SeqCst);
+        check_eq!(counter.load(SeqCst), counter.load(SeqCst));
+        busy.store(false, SeqCst);
+    };
+    let b = |(busy, counter): &(AtomicBool, AtomicU32)| {
+        if busy.load(SeqCst) {
+            counter.store(1, SeqCst);
+        }
+    };
+    let explorer = Explorer::new().preemptions(1);
+    explorer.explore(Default::default, a, b, |_| ());
 }
 
 #[kharness::test]
