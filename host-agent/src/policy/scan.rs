@@ -175,13 +175,22 @@ impl Walk {
                 && matches!(attribute.as_str(), "test" | "setup" | "teardown")
             {
                 self.scan.tests += usize::from(attribute == "test");
+                if let syn::Meta::List(options) = meta {
+                    // The values of listed cases are test code too.
+                    self.within(&[], true, |walk| walk.search_tokens(options.tokens.clone()));
+                }
                 return true;
             }
         }
-        if name == ["test"] {
+        let is_plain = match name.as_slice() {
+            [test] => test == "test",
+            [_, prelude, _, test] => prelude == "prelude" && test == "test",
+            _ => false,
+        };
+        if is_plain {
             self.scan.plain_tests.push(meta.span().start().line);
         }
-        name == ["test"]
+        is_plain
     }
 
     /// Walks an item, as test code if it lies in some, `is_test` says so or `attributes` do.

@@ -66,6 +66,7 @@ fn test_code_is_tests_fixtures_test_modules_and_their_helpers() {
         pub fn boot() { shared() }
         #[kharness::setup] fn before() { helper(); shared() }
         #[cfg_attr(x, kharness::test)] fn b() { a_init() } // !
+        #[kharness::test(cases(good = 1, bad = a_init()))] fn c(_: u8) {} // !
         #[cfg(test)] mod m { fn f() { a_init() } } // !
         #[cfg(not(test))] mod n { fn f() { a_init() } }
         mod tests { impl X { fn f() { a_init() } } } // !
@@ -114,6 +115,7 @@ fn only_a_comment_with_a_reason_opts_out() {
 fn a_plain_test_is_flagged_unless_the_name_is_ours() {
     assert_marked_in(
         "#[test] fn a() {} // !
+        #[core::prelude::v1::test] fn a() {} // !
         mod ours {
             use kharness::test;
             #[test] fn b() {}
