@@ -3,7 +3,7 @@
 mod diversion;
 mod serial;
 
-pub use diversion::{Diversion, own_output};
+pub use diversion::{Diversion, attempt_to_end, exit_at_once, own_output};
 pub use serial::{Claim, open_serial_port};
 
 use std::fs::File;

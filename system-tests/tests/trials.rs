@@ -75,6 +75,10 @@ fn exits(_: &Target) {
     std::process::exit(0);
 }
 
+fn aborts(_: &Target) {
+    std::process::abort();
+}
+
 fn logs(target: &Target) -> Result {
     let script = "echo from the target$((6 * 7)) >/proc/1/fd/1; sleep 0.5";
     target.execute(["sh", "-c", script])?.success()?;
@@ -133,6 +137,7 @@ fn main() -> ExitCode {
         Test::new(waits),
         Test::new(verdicts::hangs).named("parks"),
         Test::new(exits),
+        Test::new(aborts),
         Test::new(logs),
     ])
     .plugin::<A>("a")

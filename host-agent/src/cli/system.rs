@@ -13,6 +13,7 @@ use super::reports::{ReportArgs, Reports};
 use super::target::{Chosen, TargetArgs};
 use super::terminal::Style;
 use crate::error::{Error, Result, exit};
+use crate::host;
 use crate::outcome::Update;
 use crate::system::runner::{Runner, unmet};
 use crate::system::{Plugin, Suite, Test};
@@ -66,7 +67,11 @@ impl Suite {
         });
         if code != exit::PASSED {
             // A `main` that drops our result must not turn the run green.
-            std::process::exit(code.into());
+            _ = std::io::Write::flush(&mut std::io::stdout());
+            match host::attempt_to_end() {
+                Some(_) => host::exit_at_once(code),
+                None => std::process::exit(code.into()),
+            }
         }
         ExitCode::SUCCESS
     }

@@ -54,7 +54,9 @@ impl Runner<'_> {
         for test in tests {
             let mut outcome = Outcome::new(&test.name, &test.category, Status::Passed);
             outcome.place = Some(test.place.clone());
-            let is_over = host::interrupted() || (is_red && self.fail_fast);
+            let is_over = host::interrupted()
+                || host::attempt_to_end().is_some()
+                || (is_red && self.fail_fast);
             let mut backend = None;
             if self.reason_to_skip(test).is_none() && !is_over {
                 backend = Some(self.prepare(used.take())?);
@@ -81,7 +83,10 @@ impl Runner<'_> {
             is_red |= outcome.status.is_red();
             updates(Update::Finished(outcome));
         }
-        let torn_down = panics::catch(|| drop(used)).err();
+        let unblamed = host::attempt_to_end().filter(|_| !is_red);
+        let unblamed =
+            unblamed.map(|how| Finding::problem(format!("a test's thread ran on: {how}")));
+        let torn_down = panics::catch(|| drop(used)).err().or(unblamed);
         for mut panic in torn_down.into_iter().chain(recording.take_strays()) {
             self.secrets.mask(&mut panic.message);
             updates(Update::Finished(Outcome::run_failure(panic.message)));
@@ -221,12 +226,16 @@ fn run_body(
         let wait = deadline.tick("the test");
         match ended.recv_timeout(*wait.as_ref().unwrap_or(&LAST_WORDS)) {
             Ok(ended) => break ended,
+            Err(_) if host::attempt_to_end().is_some() => break (None, false),
             Err(mpsc::RecvTimeoutError::Timeout) if wait.is_ok() => meanwhile(),
             Err(_) => break (None, true),
         }
     };
     outcome.time = began.elapsed();
-    if is_late && host::interrupted() {
+    if let Some(how) = host::attempt_to_end() {
+        outcome.status = Status::Crashed;
+        outcome.findings.push(Finding::problem(how));
+    } else if is_late && host::interrupted() {
         outcome
             .findings
             .push(Finding::problem("the run was interrupted"));

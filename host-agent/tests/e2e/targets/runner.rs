@@ -76,11 +76,17 @@ fn only_a_kept_target_carries_state_from_test_to_test() {
 #[test]
 fn a_run_that_is_cut_short_is_red_and_leaves_nothing() {
     let desk = desk_with_kernel();
-    expect(
-        &mut desk.tests("trials", &["--exact", "exits"]),
-        1,
-        &["a test ended the process"],
-    );
+    for (test, why) in [("exits", "it called `exit`"), ("aborts", "it aborted")] {
+        let arguments = ["--exact", "verdicts::passes", test, "logs", "--json=json"];
+        expect(
+            &mut desk.tests("trials", &arguments),
+            1,
+            &[why, "1 tests passed, 2 failed"],
+        );
+        let report = desk.report("json");
+        assert_eq!(report[test]["status"], "crashed");
+        assert_eq!(report["logs"]["status"], "not-run");
+    }
     super::eventually("QEMU is gone", || desk.processes().is_empty());
     let mut parks = desk.tests("trials", &["parks", "logs", "--nocapture", "--json=json"]);
     let parks = start_until(&mut parks, "hanging");
