@@ -9,7 +9,7 @@ use kharness_protocol::event::{Cause, NoteKind};
 use crate::backtrace::{FATAL_DEPTH, Walk};
 use crate::report::wire::{self, Wire};
 use crate::report::{self, Note, Phrase, Place};
-use crate::{arch, fault, platform, round, runner};
+use crate::{arch, fault, ledger, platform, round, runner, scratch};
 
 /// How many crashes the dying CPU has begun to report.
 static DEPTH: AtomicU8 = AtomicU8::new(0);
@@ -59,6 +59,8 @@ fn report_panic(info: &PanicInfo) -> ! {
     }
     if runner::expects_panic_here() {
         fault::disarm_all();
+        ledger::check_in_crash();
+        scratch::check_in_crash();
         if !report::standing().is_red() {
             halt(Cause::PanicInBody);
         }

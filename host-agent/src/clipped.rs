@@ -30,6 +30,14 @@ impl Clipped {
         self.start.is_empty()
     }
 
+    /// Whether the bytes that are kept hold `wanted`.
+    pub fn holds(&self, wanted: &str) -> bool {
+        // No text holds this byte, so no match spans the cut.
+        let cut = (self.cut > 0).then_some(&0xff);
+        let kept = Vec::from_iter(self.start.iter().chain(cut).chain(&self.end).copied());
+        memchr::memmem::find(&kept, wanted.as_bytes()).is_some()
+    }
+
     /// Empties the collector and returns its text. Invalid UTF-8 becomes U+FFFD.
     pub fn take(&mut self) -> String {
         let Self {
@@ -63,6 +71,7 @@ mod tests {
         for size in [1, 1000, bytes.len()] {
             let mut text = Clipped::default();
             bytes.as_bytes().chunks(size).for_each(|c| text.push(c));
+            assert!(text.holds("xlast") && !text.holds("cut"));
             let text = text.take();
             assert!(text.starts_with("first") && text.ends_with("last"));
             assert!(text.contains(&format!("[... {} bytes cut ...]", 3 * KEPT + 9)));

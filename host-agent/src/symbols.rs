@@ -106,8 +106,9 @@ impl<'a> Symbols<'a> {
     /// The calls at `address`, innermost first. There is at least one.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
         let mut frames = Vec::new();
-        let found = self
-            .lines()
+        // Code that the linker dropped keeps its lines, at addresses near 0.
+        let found = (self.elf.read(address, 1))
+            .and_then(|_| self.lines())
             .map(|lines| lines.find_frames(address).skip_all_loads());
         if let Some(Ok(mut found)) = found {
             while let Ok(Some(frame)) = found.next() {

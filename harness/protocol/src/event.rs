@@ -15,6 +15,9 @@ pub const FRAMES_CHUNK: usize = 16;
 /// The most addresses in one step of a schedule.
 pub const STEP_FRAMES: usize = 6;
 
+/// Begins a remark that even a quiet run shows: the test has checked less than it set out to.
+pub const INCOMPLETE: &str = "INCOMPLETE";
+
 /// One message from the kernel.
 ///
 /// `red` counts this boot's red results so far, so that a lost frame cannot hide a failure.

@@ -9,6 +9,7 @@ pub mod registry;
 pub mod remote;
 pub mod request;
 pub mod summary;
+pub mod trail;
 
 /// The version of the events, the request and the registry's layout. Images outlive the agent
 /// that they were built with, so variants and flags are only ever added.

@@ -21,17 +21,10 @@ pub fn frame_pointer() -> usize {
 #[inline(always)]
 pub fn mask_interrupts() -> usize {
     let flags: usize;
-    let mut stepped = 0;
+    let trap_flag = signal::hide();
     // SAFETY: masking interrupts breaks no invariant, and the stack is left as it was.
-    unsafe {
-        if signal::SEARCHABLE {
-            // A race search stops stepping here, and leaves the trap flag in rax.
-            asm!("nop dword ptr [rax + {}]", const signal::HIDE, inout("rax") stepped,
-                options(nostack, preserves_flags));
-        }
-        asm!("pushfq", "pop {}", "cli", out(reg) flags);
-    }
-    flags | stepped
+    unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags) };
+    flags | trap_flag
 }
 
 #[inline(always)]

@@ -3,7 +3,9 @@
 use core::panic::Location;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use super::Site;
+use kharness_protocol::trail::failed_call;
+
+use super::{Site, trail};
 use crate::backtrace::{Trace, Walk};
 use crate::lock::Lock;
 use crate::report::{self, Bucket, Note, Phrase};
@@ -126,6 +128,7 @@ pub fn decide(site: &'static Site) -> bool {
     };
     while injector.take(is_spent).is_some() {}
     let trace = Trace::of(Walk::here());
+    trail::fail_call(call, site.name, &trace);
     let fired = Some(Fired { site, call, trace });
     if injector.first.is_none() {
         injector.first = fired;
@@ -184,7 +187,7 @@ pub fn describe_fired(allocation_failed: bool) {
     while let Some(Fired { site, call, trace }) = next {
         next = latest.take();
         let mut note = Note::context();
-        note.text(format_args!("call {call} ({}) was made to fail", site.name));
+        note.text(format_args!("{}", failed_call(call, site.name)));
         if allocation_failed && next.is_none() && core::ptr::eq(site, &super::HEAP) {
             note.say(Phrase::Infallible);
         }
@@ -196,6 +199,7 @@ pub fn describe_fired(allocation_failed: bool) {
 pub fn forget_fired() {
     if FIRED.load(Ordering::Relaxed) {
         FIRED.store(false, Ordering::Relaxed);
+        trail::forget_call();
         let mut injector = INJECTOR.lock();
         (injector.first, injector.latest) = (None, None);
     }

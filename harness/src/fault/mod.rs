@@ -24,6 +24,7 @@
 
 mod injector;
 mod sweep;
+mod trail;
 
 use injector::{Armed, Target};
 pub(crate) use injector::{describe_fired, disarm_all, finish_test};

@@ -1,12 +1,13 @@
 //! The sweep: fail each fallible call of a closure in turn.
 
+use kharness_protocol::trail::{REPLAY_KIND, Round};
+
 use super::injector::{self, Armed, Target};
+use super::trail;
 use crate::lock::Lock;
 use crate::report::{self, Bucket, Note, Place};
 use crate::round::{self, Search, Wanted};
 use crate::{Conclusion, platform};
-
-const REPLAY_KIND: u8 = b's';
 
 /// Code that is still trying after this many failures in a row would try for ever.
 const MOST_FAILURES: u32 = 100_000;
@@ -22,21 +23,6 @@ struct Current {
     ordinal: u32,
     place: Place<'static>,
     round: Round,
-}
-
-/// Round 0 fails nothing. After it, odd rounds fail one call alone, and even rounds fail the same
-/// call and every later one.
-#[derive(Clone, Copy)]
-struct Round(u32);
-
-impl Round {
-    fn call(self) -> u32 {
-        self.0.div_ceil(2)
-    }
-
-    fn is_alone(self) -> bool {
-        self.0 % 2 == 1
-    }
 }
 
 /// Runs `operation` once as it is, then again and again, failing each fallible call of the calling
@@ -153,6 +139,7 @@ impl Sweep<'_> {
         };
         let mut calls = 0;
         injector::forget_fired();
+        trail::enter_round(ordinal, round);
         let clean = self.search.round(&mut || {
             let task = Some(platform::current_task());
             injector::arm(Armed::new(Target::All, task, nth, times));
@@ -164,6 +151,7 @@ impl Sweep<'_> {
                 ));
             }
         });
+        trail::leave_round();
         if !clean {
             injector::describe_fired(false);
         }
@@ -178,15 +166,6 @@ fn describe() {
     };
     let round = current.round;
     let mut note = Note::open(kharness_protocol::event::NoteKind::Problem, current.place);
-    note.text(format_args!("in round {} of this sweep, ", round.0));
-    match round {
-        Round(0) => note.text(format_args!("which fails no call")),
-        _ if round.is_alone() => note.text(format_args!("which fails call {} alone", round.call())),
-        _ => note.text(format_args!(
-            "which fails call {} and all after it",
-            round.call()
-        )),
-    };
-    let kind = char::from(REPLAY_KIND);
-    note.replay(format_args!("{kind}{}-{}", current.ordinal, round.0), false);
+    note.text(format_args!("{round}"))
+        .replay(format_args!("{}", round.payload(current.ordinal)), false);
 }

@@ -118,7 +118,12 @@ fn close(scope: Scope) {
     quarantine::drain();
     let declared = take_declared(scope);
     let mut book = BOOK.lock();
-    if book.held[scope as usize] > 0 || book.out_of_room || declared.expected.is_some() {
+    let keeps_blocks = quarantine::ON && core::mem::take(&mut book.keeps_blocks);
+    let holds = book.held[scope as usize] > 0;
+    if quarantine::ON && (holds || keeps_blocks) {
+        book.check_live_blocks();
+    }
+    if holds || book.full_at > 0 || declared.expected.is_some() {
         book.audit(scope, declared);
     }
     book.scope = Scope::Test;
@@ -150,10 +155,11 @@ impl Book {
 
     #[cold]
     fn audit(&mut self, scope: Scope, declared: Declared) {
-        if core::mem::take(&mut self.out_of_room) && !declared.ignored {
+        let full_at = core::mem::take(&mut self.full_at);
+        if full_at > 0 && !declared.ignored {
             Note::new(Bucket::Failed, Place::UNKNOWN)
                 .say(Phrase::OutOfRoomAt)
-                .number(self.records.len())
+                .number(full_at)
                 .say(Phrase::LiveItems);
         }
         let mut heap_bytes = 0;

@@ -5,16 +5,16 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use super::Ledger;
-use super::quarantine::Quarantine;
+use super::quarantine::{self, Quarantine};
 use super::table::Table;
+use super::{HEAP, Ledger};
 use crate::arena::{self, Region};
 use crate::backtrace::{DEPTH, Trace, Walk};
 use crate::lock::Lock;
 use crate::report::{Bucket, Note, Place};
 
-const RELEASED: isize = isize::MIN;
-const NO_ORIGIN: u32 = u32::MAX;
+pub const RELEASED: isize = isize::MIN;
+const NO_ORIGIN: u16 = u16::MAX;
 
 pub static BOOK: Lock<Book> = Lock::new(Book {
     records: Table::EMPTY,
@@ -22,7 +22,8 @@ pub static BOOK: Lock<Book> = Lock::new(Book {
     quarantine: Quarantine::EMPTY,
     scope: Scope::Test,
     held: [0; 2],
-    out_of_room: false,
+    keeps_blocks: false,
+    full_at: 0,
 });
 
 /// Whether a test is running. It changes only under the lock.
@@ -40,7 +41,9 @@ pub struct Record {
     pub ledger: &'static Ledger,
     /// How much would leak: 0 or less for what may stay, and [`RELEASED`] for what is gone.
     pub amount: isize,
-    pub origin: u32,
+    /// For a heap block, how far in its red zone lies. Otherwise 0.
+    pub size: u32,
+    pub origin: u16,
     pub scope: Scope,
 }
 
@@ -51,7 +54,10 @@ pub struct Book {
     pub scope: Scope,
     /// For each scope, how many of its records would leak.
     pub held: [usize; 2],
-    pub out_of_room: bool,
+    /// Whether a heap block that may stay has been recorded since the last audit.
+    pub keeps_blocks: bool,
+    /// How many items were live when there was first no room for another, or 0.
+    pub full_at: usize,
 }
 
 pub fn install(mut region: Region) {
@@ -59,6 +65,7 @@ pub fn install(mut region: Region) {
     let mut book = BOOK.lock();
     book.quarantine = Quarantine::new(&mut region, size / 8);
     if DEPTH != 0 {
+        // This holds far fewer than `NO_ORIGIN`.
         book.origins = Table::new(arena::carve(&mut region, (size / 4).min(1 << 20)));
     }
     book.records = Table::new(region);
@@ -72,7 +79,7 @@ pub fn is_open() -> bool {
 #[inline]
 pub fn acquire(ledger: &'static Ledger, id: u64, size: usize, walk: Walk) {
     let amount = if super::is_permanent() { 0 } else { size };
-    BOOK.lock().enter(ledger, id, amount as isize, walk);
+    BOOK.lock().enter(ledger, id, amount as isize, size, walk);
 }
 
 /// A second record of one id would replace the first, and so hide a leak or a shared frame.
@@ -101,6 +108,7 @@ pub fn charge(ledger: &'static Ledger, account: u64, amount: usize, walk: Walk) 
     let record = Record {
         ledger,
         amount: owed.saturating_add_unsigned(amount),
+        size: 0,
         origin,
         scope,
     };
@@ -108,6 +116,9 @@ pub fn charge(ledger: &'static Ledger, account: u64, amount: usize, walk: Walk) 
 }
 
 pub fn refund(ledger: &'static Ledger, account: u64, mut amount: usize) {
+    if super::is_permanent() {
+        return;
+    }
     let mut book = BOOK.lock();
     for scope in [Scope::Round, Scope::Test] {
         if let Some(index) = book.balance(ledger, account, scope) {
@@ -115,6 +126,14 @@ pub fn refund(ledger: &'static Ledger, account: u64, mut amount: usize) {
             book.set_amount(index, owed.saturating_sub(amount) as isize);
             amount = amount.saturating_sub(owed);
         }
+    }
+}
+
+#[inline(always)]
+fn zoned_size(ledger: &Ledger, size: usize) -> u32 {
+    match quarantine::ON && ledger.is(&HEAP) {
+        true => size.try_into().unwrap_or(0),
+        false => 0,
     }
 }
 
@@ -131,7 +150,7 @@ impl Book {
 
     /// The index of this backtrace. When there is no room for it, the record goes without.
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
-    fn origin(&mut self, walk: Walk) -> u32 {
+    fn origin(&mut self, walk: Walk) -> u16 {
         if DEPTH == 0 {
             return NO_ORIGIN;
         }
@@ -139,7 +158,7 @@ impl Book {
         let hash = walk.clone().take(DEPTH).fold(0, mix);
         let known = self.origins.find(hash, |_| true);
         let index = known.or_else(|| self.origins.insert(hash, Trace::of(walk)));
-        index.map_or(NO_ORIGIN, |index| index as u32)
+        index.map_or(NO_ORIGIN, |index| index as u16)
     }
 
     /// Where the record's item was acquired.
@@ -150,12 +169,14 @@ impl Book {
         }
     }
 
-    /// Records a new item, of which `amount` would leak.
+    /// Records a new item of `size`, of which `amount` would leak.
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
-    pub fn enter(&mut self, ledger: &'static Ledger, id: u64, amount: isize, walk: Walk) {
+    fn enter(&mut self, ledger: &'static Ledger, id: u64, amount: isize, size: usize, walk: Walk) {
+        self.keeps_blocks |= quarantine::ON && amount <= 0;
         let record = Record {
             ledger,
             amount,
+            size: zoned_size(ledger, size),
             origin: self.origin(walk),
             scope: self.scope,
         };
@@ -164,12 +185,21 @@ impl Book {
 
     /// Records an item that replaces `old` and is `growth` larger. Of an item from before the
     /// test, only the growth can leak.
-    pub fn carry_over(&mut self, old: Record, id: u64, growth: isize, walk: Walk) {
+    pub fn carry_over(&mut self, old: Record, id: u64, growth: isize, size: usize, walk: Walk) {
         let amount = old.amount.saturating_add(growth).max(RELEASED + 1);
         if old.amount > 0 {
-            self.store(self.find(old.ledger, id), id, Record { amount, ..old });
+            let size = zoned_size(old.ledger, size);
+            self.store(
+                self.find(old.ledger, id),
+                id,
+                Record {
+                    amount,
+                    size,
+                    ..old
+                },
+            );
         } else {
-            self.enter(old.ledger, id, amount, walk);
+            self.enter(old.ledger, id, amount, size, walk);
         }
     }
 
@@ -180,6 +210,7 @@ impl Book {
             let older = Record {
                 ledger,
                 amount: 0,
+                size: 0,
                 origin: NO_ORIGIN,
                 scope: self.scope,
             };
@@ -230,7 +261,9 @@ impl Book {
             self.records.retain(|record| record.amount > 0);
         }
         let stored = worthwhile && self.records.insert(id, record).is_some();
-        self.out_of_room |= !stored && record.amount > 0;
+        if !stored && record.amount > 0 && self.full_at == 0 {
+            self.full_at = held.max(1);
+        }
         stored
     }
 

@@ -29,6 +29,7 @@ pub use audit::{expect_leak, ignore_leaks};
 pub(crate) use book::install;
 pub(crate) use permanent::is_permanent;
 pub use permanent::permanent;
+pub(crate) use quarantine::check_in_crash;
 #[cfg(all(feature = "races", target_arch = "x86_64"))]
 pub(crate) use table::Table;
 pub use tracked::Tracked;

@@ -4,9 +4,10 @@
 use core::alloc::Layout;
 
 use super::HEAP;
-use super::book::BOOK;
+use super::book::{BOOK, Book, RELEASED};
 use super::tracked::Inner;
 use crate::arena::{self, Region};
+use crate::backtrace::Walk;
 
 pub const ON: bool = crate::ENABLED && cfg!(feature = "red-zones");
 
@@ -103,6 +104,53 @@ pub fn drain() -> bool {
     any
 }
 
+/// Looks for damage on the way to a halt, where the allocator may be locked.
+pub fn check_in_crash() {
+    if ON {
+        let mut book = BOOK.seize();
+        book.check_live_blocks();
+        while let Some(freed) = book.quarantine.pop() {
+            // SAFETY: it was poisoned before it was queued.
+            if !unsafe { freed.is_intact() } {
+                // SAFETY: as above.
+                unsafe { freed.report_write(&book) };
+            }
+        }
+    }
+}
+
+impl Book {
+    /// Checks the red zones of the blocks that the test has allocated and not freed.
+    #[cold]
+    pub fn check_live_blocks(&self) {
+        for index in 0..self.records.len() {
+            let (record, id) = (self.records[index], self.records.key(index));
+            if record.size == 0 || record.amount == RELEASED {
+                continue;
+            }
+            let size = record.size as usize;
+            let zone = core::ptr::with_exposed_provenance_mut::<Stripe>(id as usize + size);
+            // SAFETY: the block is live, and a free would wait for the book.
+            if unsafe { zone.read_volatile() } != RED {
+                self.report_red_zone(RedZone::Overwritten, id, size, None);
+                // SAFETY: as above. Mended, it is not reported again.
+                unsafe { paint_red_zone(zone.cast()) };
+            }
+        }
+    }
+
+    #[cold]
+    pub fn report_red_zone(&self, zone: RedZone, id: u64, size: usize, walk: Option<Walk>) {
+        let what = match zone {
+            RedZone::Poisoned => "double free of",
+            _ => "overrun: something wrote past the end of",
+        };
+        let what = format_args!("{what} this block of {size} bytes");
+        self.report(&HEAP, id, what, walk);
+        crate::runner::taint();
+    }
+}
+
 /// # Safety
 /// `end` is the end of a block that has a red zone.
 #[inline(always)]
@@ -167,25 +215,37 @@ impl Freed {
     /// The block was poisoned, and is in no queue.
     #[inline(always)]
     pub unsafe fn let_go(self) {
-        // SAFETY: the stripes lie inside the block, which is still allocated.
-        let stripes = unsafe { &*self.stripes() };
-        if stripes.iter().any(|stripe| *stripe != POISON) {
-            self.report_write(stripes);
+        // SAFETY: the caller's promise, and the block came from this allocator with this layout.
+        unsafe {
+            if !self.is_intact() {
+                self.report_write(&BOOK.lock());
+            }
+            (*self.inner).dealloc(self.block, self.layout);
         }
-        // SAFETY: the block came from this allocator with this layout.
-        unsafe { (*self.inner).dealloc(self.block, self.layout) };
     }
 
+    /// # Safety
+    /// The block was poisoned, and is still allocated.
+    #[inline(always)]
+    unsafe fn is_intact(&self) -> bool {
+        // SAFETY: the stripes lie inside the block.
+        let stripes = unsafe { &*self.stripes() };
+        stripes.iter().all(|stripe| *stripe == POISON)
+    }
+
+    /// # Safety
+    /// As for [`Self::is_intact`].
     #[cold]
-    fn report_write(self, stripes: &[Stripe]) {
+    unsafe fn report_write(self, book: &Book) {
+        // SAFETY: the stripes lie inside the block.
+        let stripes = unsafe { &*self.stripes() };
         let bytes = stripes.iter().flat_map(|stripe| stripe.0.to_ne_bytes());
         let offset = bytes.take_while(|&byte| byte == POISON_BYTE).count();
         let size = self.layout.size() - RED_ZONE;
         let what = format_args!(
             "use after free: a write at offset {offset} of a freed block of {size} bytes"
         );
-        BOOK.lock()
-            .report(&HEAP, self.block.addr() as u64, what, None);
+        book.report(&HEAP, self.block.addr() as u64, what, None);
         crate::runner::taint();
     }
 }

@@ -11,7 +11,7 @@ use super::book::{self, BOOK, Record};
 use super::quarantine::{self, Freed, RED_ZONE, RedZone};
 use crate::backtrace::Walk;
 use crate::race::signal::HeapCall;
-use crate::{ENABLED, fault, registry, runner};
+use crate::{ENABLED, fault, registry};
 
 /// Wraps a kernel's allocator, so that tests can make it fail and its leaks are found. It derefs
 /// to the allocator. Without the feature `enabled` it only forwards.
@@ -136,7 +136,8 @@ unsafe fn allocate(inner: Inner, layout: Layout) -> *mut u8 {
     // SAFETY: the caller's promise.
     let block = unsafe { obtain(inner, layout) };
     if !block.is_null() && book::is_open() {
-        book::acquire(&HEAP, block.addr() as u64, layout.size(), Walk::here());
+        let id = block.expose_provenance() as u64;
+        book::acquire(&HEAP, id, layout.size(), Walk::here());
     }
     block
 }
@@ -165,8 +166,13 @@ unsafe fn reallocate(inner: Inner, old: *mut u8, layout: Layout, new_size: usize
         } else {
             new_size as isize - layout.size() as isize
         };
-        BOOK.lock()
-            .carry_over(record, new.addr() as u64, growth, Walk::here());
+        BOOK.lock().carry_over(
+            record,
+            new.expose_provenance() as u64,
+            growth,
+            new_size,
+            Walk::here(),
+        );
     }
     new
 }
@@ -192,7 +198,8 @@ unsafe fn free(inner: Inner, block: *mut u8, layout: Layout) -> Option<Record> {
         let record = book.release(&HEAP, id, Walk::here())?;
         let zone = quarantine::retire_red_zone(end);
         if zone != RedZone::Intact {
-            report_red_zone(&book, zone, id, size, Walk::here());
+            // The block stays out of the allocator, whose own data may be what was overwritten.
+            book.report_red_zone(zone, id, size, Some(Walk::here()));
         } else if quarantine::ON {
             let freed = Freed {
                 block,
@@ -209,16 +216,4 @@ unsafe fn free(inner: Inner, block: *mut u8, layout: Layout) -> Option<Record> {
         }
         Some(record)
     }
-}
-
-/// The block stays out of the allocator, whose own data may be what was overwritten.
-#[cold]
-fn report_red_zone(book: &book::Book, zone: RedZone, id: u64, size: usize, walk: Walk) {
-    let what = match zone {
-        RedZone::Poisoned => "double free of",
-        _ => "overrun: something wrote past the end of",
-    };
-    let what = format_args!("{what} this block of {size} bytes");
-    book.report(&HEAP, id, what, Some(walk));
-    runner::taint();
 }

@@ -11,7 +11,7 @@ pub const SEARCHABLE: bool = cfg!(all(
     target_os = "none"
 ));
 
-/// The caller takes one of the harness's locks: it runs unwatched until it restores its flags.
+/// The caller runs unwatched until it restores its flags, as it does under the harness's locks.
 #[allow(dead_code, reason = "only x86_64 has a search")]
 pub const HIDE: i32 = 0x6b68_7200;
 /// The caller enters the allocator, to free the block if it has a size.
@@ -30,6 +30,36 @@ fn raise<const SIGNAL: i32>(block: *mut u8, size: usize) {
         }
     }
     _ = (SEARCHABLE, block, size);
+}
+
+/// Stops a search's stepping, and gives the trap flag if there was any, or else 0.
+#[inline(always)]
+pub fn hide() -> usize {
+    #[allow(unused_mut, reason = "only x86_64 has a search")]
+    let mut trap_flag = 0;
+    #[cfg(target_arch = "x86_64")]
+    if SEARCHABLE {
+        // SAFETY: it is a `nop`, at which a search leaves the flag in rax.
+        unsafe {
+            core::arch::asm!("nop dword ptr [rax + {}]", const HIDE, inout("rax") trap_flag,
+                options(nostack, preserves_flags));
+        }
+    }
+    trap_flag
+}
+
+/// Runs long work of the harness's own, which a search should neither step nor preempt.
+#[inline(always)]
+pub fn unwatched<T>(work: impl FnOnce() -> T) -> T {
+    let trap_flag = hide();
+    let result = work();
+    #[cfg(target_arch = "x86_64")]
+    if trap_flag != 0 {
+        // SAFETY: it sets the flag that `hide` took. The first trap comes one instruction later.
+        unsafe { core::arch::asm!("pushfq", "or [rsp], {}", "popfq", "nop", in(reg) trap_flag) };
+    }
+    _ = trap_flag;
+    result
 }
 
 /// A call of the allocator, which a search takes as one step. It ends when this is dropped.

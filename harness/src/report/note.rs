@@ -9,6 +9,7 @@ use kharness_protocol::event::{FRAMES_CHUNK, NoteKind, Part, TEXT_CHUNK};
 use kharness_protocol::request::MAX_REPLAY;
 
 use super::{Bucket, Phrase, wire};
+use crate::race::signal::unwatched;
 
 /// A source line.
 #[derive(Clone, Copy)]
@@ -86,7 +87,7 @@ impl Note {
 
     pub fn text(&mut self, text: fmt::Arguments) -> &mut Self {
         if self.0.is_some() {
-            wire::in_chunks(text, &mut |chunk| _ = self.send(Part::Text(chunk)));
+            unwatched(|| wire::in_chunks(text, &mut |chunk| _ = self.send(Part::Text(chunk))));
         }
         self
     }

@@ -5,11 +5,12 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
+use kharness_protocol::event::INCOMPLETE;
 
 use super::recap::{NAMED_NOT_RUN, Recap};
 use super::reports::ReportArgs;
 use super::screen::{Screen, Stream};
-use crate::outcome::{Bucket, FindingKind, Outcome, Status, Summary};
+use crate::outcome::{Bucket, Finding, FindingKind, Outcome, Status, Summary};
 use crate::report::text::{self, GUTTER, headline, inline, located, quote};
 use crate::report::verdict::{Entry, count_of};
 
@@ -140,6 +141,10 @@ impl Terminal {
         let silent = self.quiet || self.style == Style::Relay;
         if !silent {
             self.end_console_line();
+        }
+        let warns = |remark: &&Finding| silent && remark.message.starts_with(INCOMPLETE);
+        for remark in outcome.findings.iter().filter(warns) {
+            self.notice(&format!("{}: {}", outcome.name, remark.message));
         }
         let mut screen = self.screen.lock();
         let tests = u64::from(entry.unnamed.unwrap_or(1));

@@ -117,6 +117,11 @@ pub trait Machine: Send {
         Vec::new()
     }
 
+    /// Reads up to `count` words of `size` bytes from a kernel that [`Self::cpus`] has stopped.
+    fn words(&mut self, _address: u64, _count: usize, _size: u64) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// Records exceptions from the next reset on, if the machine can, and says whether it does.
     fn trace_exceptions(&mut self) -> bool {
         false

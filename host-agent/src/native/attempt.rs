@@ -68,7 +68,7 @@ fn judge_wanted_panic(test: &Test, notes: &mut Vec<Note>) -> Status {
     else {
         return Status::Panicked;
     };
-    if panic.kind == NoteKind::Panic && panic.headline().contains(expected) {
+    if panic.kind == NoteKind::Panic && panic.says(expected) {
         notes.retain(|note| !note.is_red());
         return Status::Passed;
     }

@@ -340,6 +340,8 @@ impl<'a> Driver<'a> {
         let note = describe("during the test");
         let mut evidence = transcript.take_evidence(position);
         evidence.notes.push(note);
+        let injected = post_mortem::injected_faults(&mut *self.machine, elf, slide);
+        evidence.notes.extend(injected.into_iter().flatten());
         Some(Attempt {
             job: flight.jobs[position as usize],
             status: match death {

@@ -283,12 +283,14 @@ fn cannot_boot(tally: &Tally, mut evidence: Evidence) -> Error {
     for finding in tally.findings(&mut evidence) {
         cause = format!("{cause}\n{}", finding.message);
     }
-    match evidence.log.take() {
-        console if console.trim().is_empty() => cause += "\nits console was empty",
-        console => cause = format!("{cause}\nits console:\n{console}"),
+    let mut help = "check that it boots and reaches `kharness::run`; --print-qemu shows the command, and --boot-timeout gives it longer";
+    let console = evidence.log.take();
+    if !console.trim().is_empty() {
+        cause = format!("{cause}\nits console:\n{console}");
+    } else if cause.contains(post_mortem::EMULATOR_SAID) {
+        help = "start with what the emulator said; --print-qemu shows its command";
+    } else {
+        cause += "\nits console was empty";
     }
-    Error::cannot_run(
-        cause,
-        "check that it boots and reaches `kharness::run`; --print-qemu shows the command, and --boot-timeout gives it longer",
-    )
+    Error::cannot_run(cause, help)
 }

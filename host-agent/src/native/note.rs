@@ -127,11 +127,9 @@ impl Note {
         }
     }
 
-    /// Its first words.
-    pub fn headline(&self) -> String {
-        match self.pieces.first() {
-            Some(NotePiece::Text(text)) => text.clone().take(),
-            _ => String::new(),
-        }
+    /// Whether its first words hold `wanted`.
+    pub fn says(&self, wanted: &str) -> bool {
+        let says = |piece: &NotePiece| matches!(piece, NotePiece::Text(text) if text.holds(wanted));
+        wanted.is_empty() || self.pieces.first().is_some_and(says)
     }
 }

@@ -110,7 +110,9 @@ impl<'a> Tally<'a> {
         } else if retries > 0 {
             remark(format!("it was retried {retries} time(s)"));
         }
-        if red_runs > 0 && self.options.repeat > 1 {
+        if status == Status::NotRun && runs > 1 {
+            remark(format!("{} run(s) before that did not fail", runs - 1));
+        } else if status != Status::NotRun && red_runs > 0 && self.options.repeat > 1 {
             remark(format!("it failed in {red_runs} of {runs} runs"));
         }
         Some(outcome)
@@ -154,7 +156,11 @@ impl<'a> Tally<'a> {
                 standing.shown.take_if(|shown| !shown.status.is_red());
                 self.conclude(test, standing)
             }
-            _ => self.unrun(test, Status::NotRun, why),
+            Some(Standing { runs, .. }) => {
+                let why = format!("{why}, after {runs} run(s) of this test that did not fail");
+                self.unrun(test, Status::NotRun, &why)
+            }
+            None => self.unrun(test, Status::NotRun, why),
         }
     }
 

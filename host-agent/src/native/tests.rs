@@ -94,7 +94,11 @@ fn after_hello(tests: usize, events: &[Event]) -> Transcript {
 
 fn complaints(transcript: &Transcript) -> String {
     let red = transcript.outside.notes.iter().filter(|note| note.is_red());
-    red.map(Note::headline).collect()
+    let headline = |note: &Note| match note.pieces.first() {
+        Some(super::note::NotePiece::Text(text)) => text.clone().take(),
+        _ => String::new(),
+    };
+    red.map(headline).collect()
 }
 
 /// The frames and the text, with neighbouring text joined.

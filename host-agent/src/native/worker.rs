@@ -15,6 +15,7 @@ use super::{Message, Options};
 use crate::error::Result;
 use crate::host;
 use crate::image::Kernel;
+use crate::machine::Stop;
 use crate::outcome::Status;
 
 /// A kernel that gets nowhere this many times in a row ends the run.
@@ -110,7 +111,8 @@ impl Worker<'_> {
             if let Some(exception) = self.driver.machine.first_exception() {
                 let note = post_mortem::triple_fault(&exception, self.driver.slide);
                 let notes = &mut attempt.evidence.notes;
-                notes.insert(notes.len().saturating_sub(1), note);
+                let reset = notes.iter().rposition(|n| n.says(&Stop::Reset.to_string()));
+                notes.insert(reset.unwrap_or(notes.len()), note);
             }
         }
         if self.options.bisect && attempt.job.retries == 0 {

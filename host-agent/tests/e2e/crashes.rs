@@ -22,6 +22,8 @@ fn check_crashes(run: &Run) {
         .points_at(CRASHES, "at: the protection fault");
     run.test("triple_fault")
         .points_at(CRASHES, "at: the first exception");
+    let null = run.test("calls_a_null_pointer").is("crashed").findings();
+    assert!(null.contains("at address 0x0\n  in 0x0"), "{null}");
     run.test("panics_inside_the_panic_handler")
         .points_at(CRASHES, "at: the outer panic");
 

@@ -78,6 +78,19 @@ fn a_sweeps_rerun_command_runs_just_its_round() {
 }
 
 #[test]
+fn a_hang_in_a_sweep_names_its_round_and_the_failed_call() {
+    let run = trial("silent", &[]);
+    run.test("sweeps_a_deadlock")
+        .is("timed-out")
+        .says("round 3 of this sweep, which fails call 2 alone")
+        .says("/any/s1-3")
+        .says("call 2 (heap) was made to fail")
+        .points_at(FAULTS, "at: the call before the deadlock");
+    let later = run.test("exits_after_a_sweep").is("crashed").findings();
+    assert!(!later.contains("round") && !later.contains("made to fail"));
+}
+
+#[test]
 fn progress_in_a_sweep_renews_the_timeout() {
     trial("slow", &[]).exits(0).says("in 32 rounds");
 }
@@ -169,6 +182,28 @@ fn leaks_are_found_by_identity_and_name_their_line() {
             "offset 19",
             "the freed block",
         ),
+        ("writes_to_a_block_that_stays::inside", "passed", "", ""),
+        (
+            "writes_to_a_block_that_stays::past_the_end",
+            "failed",
+            "overrun",
+            "",
+        ),
+        ("overruns_an_expected_leak", "failed", "overrun", ""),
+        ("panics_after_a_write::sound", "passed", "", ""),
+        ("panics_after_a_write::overrun", "panicked", "overrun", ""),
+        (
+            "panics_after_a_write::freed",
+            "panicked",
+            "use after free",
+            "",
+        ),
+        (
+            "leaks_quota_beside_a_cache",
+            "quota-leaked",
+            "quota leak: 5",
+            "",
+        ),
         ("frees_twice", "failed", "double free", "the second free"),
     ] {
         let test = run.test(test);
@@ -177,7 +212,7 @@ fn leaks_are_found_by_identity_and_name_their_line() {
             test.points_at(LEAKS, &format!("at: {marker}"));
         }
     }
-    run.exits(1).says("1 quota-leaked");
+    run.exits(1).says("2 quota-leaked");
 }
 
 #[test]
@@ -199,6 +234,8 @@ fn scratch_is_guarded_and_the_log_starts_clean() {
         ("scratch::first", "passed", ""),
         ("scratch::last", "passed", ""),
         ("scratch::after", "failed", "past the end"),
+        ("a_write::within", "passed", ""),
+        ("a_write::beyond", "panicked", "past the end"),
         ("keeps_its_scratch", "failed", "outlived the test"),
         ("wants_too_much_scratch", "panicked", "a larger arena"),
         (

@@ -106,6 +106,7 @@ fn correct_code_passes_and_the_search_says_how_far_it_got() {
     run.test("long_private_work_adds_no_schedule")
         .says("explored 2 schedules");
     run.test("a_wait_can_count_its_spins").says("except that");
+    trial(&["a_small_budget_runs_out", "--quiet"]).says("INCOMPLETE");
     let cut_short = run.test("a_small_budget_runs_out");
     assert!(!cut_short.says("INCOMPLETE").findings().contains("all with"));
 }

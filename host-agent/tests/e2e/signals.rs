@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Run, clean_command, expect_gone, kharness, line_of, trials};
+use crate::support::{Run, clean_command, example, expect_gone, kharness, line_of, trials};
 
 /// The agent, in a test that never ends.
 struct Waiting {
@@ -90,6 +90,20 @@ fn an_interrupt_reports_what_ran_and_leaves_no_qemu() {
             .says("interrupted");
         assert_eq!(run.test("waits_for_ever").is("not-run").log(), "waiting\n");
     }
+}
+
+#[test]
+fn an_interrupt_during_repeats_counts_the_runs_so_far() {
+    let mut agent = kharness();
+    agent.arg("run").arg(example());
+    agent.args(["logs_can_be_checked", "--repeat=9000000", "--nocapture"]);
+    let mut agent = agent.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(agent.stdout.take().unwrap()).lines();
+    lines.nth(1000).unwrap().unwrap();
+    kill_process(Pid::from_child(&agent), Signal::INT).unwrap();
+    let said = Vec::from_iter(lines.map(Result::unwrap)).join("\n");
+    assert_eq!(agent.wait().unwrap().code(), Some(1));
+    assert!(said.contains("did not fail") && !said.contains("it failed"));
 }
 
 #[test]

@@ -69,6 +69,12 @@ fn double_fault() {
 }
 
 #[kharness::test]
+fn calls_a_null_pointer() {
+    // SAFETY: None.
+    unsafe { asm!("call {}", in(reg) 0usize, clobber_abi("C")) };
+}
+
+#[kharness::test]
 fn triple_fault() {
     let mut table = sidt();
     table.limit = 0;

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use kernel_example::arch::traps;
 use kernel_example::mm::fallible::try_box;
-use kernel_example::sched::thread;
+use kernel_example::sched::{Lock, thread};
 use kharness::fault::{self, Site};
 use kharness::{check, check_eq, defer, ledger};
 
@@ -147,4 +147,27 @@ fn sweeps_for_longer_than_its_timeout() {
         failures::<15>();
         thread::sleep(50_000);
     });
+}
+
+#[kharness::test(category = "silent", timeout_ms = 500)]
+fn sweeps_a_deadlock() {
+    let lock = Lock::new(0);
+    fault::sweep(|| {
+        let _held = lock.lock();
+        let first = black_box(try_box(1));
+        let second = black_box(try_box(2)); // at: the call before the deadlock
+        if first.is_ok() && second.is_err() {
+            *lock.lock() += 1;
+        }
+    });
+}
+
+#[kharness::test(category = "silent")]
+fn sweeps_in_peace() {
+    fault::sweep(|| _ = DISK.should_fail());
+}
+
+#[kharness::test(category = "silent")]
+fn exits_after_a_sweep() {
+    kernel_example::arch::exit(true);
 }

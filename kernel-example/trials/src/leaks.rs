@@ -151,6 +151,45 @@ fn writes_after_the_free() {
     }
 }
 
+#[kharness::test(cases(inside = 19, past_the_end = 20))]
+fn writes_to_a_block_that_stays(offset: usize) {
+    // SAFETY: None past the end, where the red zone takes the byte.
+    unsafe {
+        let block = ledger::permanent(|| black_box(alloc(BLOCK)));
+        block.add(offset).write_volatile(0);
+    }
+}
+
+#[kharness::test]
+fn overruns_an_expected_leak() {
+    expect_leak(20, "a trial");
+    // SAFETY: None. The red zone takes the byte.
+    unsafe { black_box(alloc(BLOCK)).add(20).write_volatile(0) };
+}
+
+#[kharness::test(cases(sound = (19, false), overrun = (20, false), freed = (0, true)))]
+#[should_panic]
+fn panics_after_a_write((offset, is_freed): (usize, bool)) {
+    // SAFETY: None. The red zone or the quarantine takes the byte.
+    unsafe {
+        let block = black_box(alloc(BLOCK));
+        if is_freed {
+            dealloc(black_box(block), BLOCK);
+        }
+        block.add(offset).write_volatile(0);
+    }
+    panic!("as expected");
+}
+
+#[kharness::test]
+fn leaks_quota_beside_a_cache() {
+    ledger::QUOTA.charge(3, 5);
+    ledger::permanent(|| {
+        ledger::QUOTA.charge(3, 5);
+        ledger::QUOTA.refund(3, 5);
+    });
+}
+
 #[kharness::test]
 fn frees_twice() {
     // SAFETY: None. The harness keeps the second free from the allocator.

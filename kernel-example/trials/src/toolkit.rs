@@ -21,6 +21,15 @@ fn writes_to_scratch(offset: isize) {
     unsafe { buffer.as_mut_ptr().offset(offset).write_volatile(1) };
 }
 
+#[kharness::test(cases(within = 99, beyond = 100))]
+#[should_panic]
+fn panics_after_a_write(offset: usize) {
+    let mut buffer = scratch(100);
+    // SAFETY: None outside the buffer, where a guard takes the byte.
+    unsafe { buffer.as_mut_ptr().add(offset).write_volatile(1) };
+    panic!("as expected");
+}
+
 #[kharness::test]
 fn keeps_its_scratch() {
     core::mem::forget(scratch(1));

@@ -132,7 +132,13 @@ impl Gates {
         const DEBUG: usize = 1;
         const INTERRUPT_GATE: u64 = 0x8e << 40;
         let Self { limit, base } = Self::current();
-        let present = (usize::from(limit) + 1) / size_of::<[u64; 2]>();
+        // A kernel that has loaded no table still has the one from real mode.
+        let bytes = if base.is_null() {
+            0
+        } else {
+            usize::from(limit) + 1
+        };
+        let present = bytes / size_of::<[u64; 2]>();
         for (vector, gate) in room[..256].iter_mut().enumerate() {
             // SAFETY: the CPU's own table is mapped up to its limit.
             let kernels = (vector < present).then(|| unsafe { base.add(vector).read_unaligned() });

@@ -24,6 +24,7 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 
 use cpu::Identity;
 use engine::{Engine, LEAST_BYTES, Next, Stop};
+use kharness_protocol::event::INCOMPLETE;
 use lender::Lender;
 use plan::{MOST_PREEMPTIONS, Plan};
 
@@ -180,7 +181,7 @@ impl Walk<'_> {
                 Err(Cut::Reported) => return,
                 Err(Cut::Budget) => {
                     return self.say(Bucket::Passed, format_args!(
-                        "INCOMPLETE search: its budget ran out after {} schedules, among those with {depth} preemption(s); raise it with `race::Explorer::budget`",
+                        "{INCOMPLETE} search: its budget ran out after {} schedules, among those with {depth} preemption(s); raise it with `race::Explorer::budget`",
                         limits.budget
                     ));
                 }

@@ -79,6 +79,17 @@ pub fn cpus(monitor: &mut Monitor) -> io::Result<Vec<CpuState>> {
     (0..count).map(|cpu| inspect(monitor, cpu)).collect()
 }
 
+/// Up to `count` words of `size` bytes, at an address as `cpu` sees it.
+pub fn words(monitor: &mut Monitor, cpu: usize, address: u64, count: usize, size: u64) -> Vec<u64> {
+    let size = if size == 8 { 'g' } else { 'w' };
+    let dump = monitor.human(&format!("x /{count}{size}x {address:#x}"), cpu);
+    let dump = dump.unwrap_or_default();
+    let words = dump
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("0x"));
+    Vec::from_iter(words.filter_map(|digits| u64::from_str_radix(digits, 16).ok()))
+}
+
 fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
     const INTERRUPT_FLAG: u64 = 1 << 9;
     let registers = monitor.human("info registers", cpu)?;
@@ -94,16 +105,9 @@ fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
     };
     // A halted CPU is already past its instruction.
     state.stack.push(pc.wrapping_sub(halted.into()));
-    let mut read_pair = |address: u64| {
-        let size = if dialect.word == 8 { 'g' } else { 'w' };
-        let dump = monitor
-            .human(&format!("x /2{size}x {address:#x}"), cpu)
-            .ok()?;
-        let words = dump
-            .split_whitespace()
-            .filter_map(|word| word.strip_prefix("0x"));
-        let mut words = words.filter_map(|digits| u64::from_str_radix(digits, 16).ok());
-        words.next().zip(words.next())
+    let mut read_pair = |address| match words(monitor, cpu, address, 2, dialect.word)[..] {
+        [first, second] => Some((first, second)),
+        _ => None,
     };
     let returns_to = match dialect.link {
         Link::OnStack(label) => number_after(&registers, label)

@@ -266,6 +266,12 @@ impl Machine for Qemu<'_> {
         cpus.and_then(Result::ok).unwrap_or_default()
     }
 
+    fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64> {
+        let running = self.running.as_mut().filter(|running| !running.exited);
+        let words = running.map(|r| inspect::words(&mut r.monitor, 0, address, count, size));
+        words.unwrap_or_default()
+    }
+
     fn trace_exceptions(&mut self) -> bool {
         if self.launch.can_trace_exceptions() {
             self.running = None;
