@@ -69,11 +69,21 @@ impl Selection {
         ))
     }
 
-    fn takes(&self, test: &Test) -> bool {
-        let matches = |pattern: &String| match self.exact {
-            true => test.name == *pattern,
+    /// The filters that match no test at all.
+    pub fn idle_filters<'a>(&'a self, kernel: &'a Kernel) -> impl Iterator<Item = &'a String> {
+        let is_idle = |filter: &&String| !kernel.tests.iter().any(|t| self.matches(t, filter));
+        self.filters.iter().filter(is_idle)
+    }
+
+    fn matches(&self, test: &Test, pattern: &str) -> bool {
+        match self.exact {
+            true => test.name == pattern,
             false => test.name.contains(pattern),
-        };
+        }
+    }
+
+    fn takes(&self, test: &Test) -> bool {
+        let matches = |pattern: &String| self.matches(test, pattern);
         let in_category = |wanted: &String| test.category.eq_ignore_ascii_case(wanted);
         (self.categories.is_empty() || self.categories.iter().any(in_category))
             && (self.filters.is_empty() || self.filters.iter().any(matches))

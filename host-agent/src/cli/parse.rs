@@ -28,7 +28,7 @@ pub struct Args {
 #[command(about = None, long_about = None)]
 pub struct ConsoleArgs {
     /// Text that must appear for a pass, in place of PROJECT EXECUTION SUCCESSFUL
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = signature)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = crate::settings::value::signature)]
     pub success_signature: Option<String>,
     /// Let a ZTest test pass though it caused a fatal error
     #[arg(long)]
@@ -43,14 +43,6 @@ impl ConsoleArgs {
             ignore_faults: self.ignore_faults,
             ..Options::default()
         }
-    }
-}
-
-fn signature(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        "" => Err("an empty signature would pass any output"),
-        text if text.contains('\n') => Err("a signature must fit on one line"),
-        text => Ok(text.to_owned()),
     }
 }
 

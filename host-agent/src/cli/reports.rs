@@ -11,6 +11,7 @@ use super::screen::Stream;
 use super::terminal::{Style, Terminal};
 use crate::error::{Error, Result};
 use crate::outcome::{Outcome, Status, Update};
+use crate::report::destination::Destination;
 use crate::report::verdict::{Entry, Verdict, is_run_entry};
 use crate::report::{Format, Report};
 use crate::{bazel, host};
@@ -45,6 +46,14 @@ pub struct ReportArgs {
 /// An empty path asks for no report, as an empty variable does in a script.
 fn path_or_empty() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(PathBuf::from)
+}
+
+fn refuse_namesake(reports: &[Report], new: &Destination) -> Result<()> {
+    let is_taken = |path: &&Path| reports.iter().any(|r| r.destination().file() == Some(path));
+    new.file().filter(is_taken).map_or(Ok(()), |path| {
+        let cause = format!("two reports would be written to {}", path.display());
+        Err(Error::usage(cause, "give each report a file of its own"))
+    })
 }
 
 /// Everything that reports on one run.
@@ -100,13 +109,8 @@ impl Reports {
             let Some(path) = path.as_ref().filter(|path| !path.as_os_str().is_empty()) else {
                 continue;
             };
-            match Report::open(format, path, inputs) {
-                Ok(new)
-                    if new.file().is_some() && files.iter().any(|old| old.file() == new.file()) =>
-                {
-                    let cause = format!("two reports would be written to {}", path.display());
-                    refusal = Some(Error::usage(cause, "give each report a file of its own"));
-                }
+            let opened = Report::open(format, path, inputs);
+            match opened.and_then(|new| refuse_namesake(&files, new.destination()).map(|()| new)) {
                 Ok(new) => files.push(new),
                 Err(error) => refusal = Some(error),
             }
@@ -133,6 +137,11 @@ impl Reports {
             Some(error) => Err(reports.abort(error)),
             None => Ok(reports),
         }
+    }
+
+    /// Refuses a further file that is one of the reports.
+    pub(crate) fn refuse_namesake(&self, further: &Destination) -> Result<()> {
+        refuse_namesake(&self.files, further)
     }
 
     /// Makes a run in which every test skipped an error, with the exit code for wrong use.

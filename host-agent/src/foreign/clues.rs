@@ -9,17 +9,20 @@ const LINUX_PANIC: &str = "Kernel panic - not syncing";
 
 /// Whether `line` announces a kernel's death. Too loose for a running test, which may print anything.
 pub(super) fn is_fatal(line: &str) -> bool {
-    const SHOUTED: [&str; 8] = [
+    const SHOUTED: [&str; 9] = [
+        "ASSERTION FAIL",
         "AddressSanitizer: ",
         "LeakSanitizer: ",
         "PANIC",
         "FATAL",
         "BUG: ",
         "Oops: ",
-        "panic: ",
+        "kernel BUG at",
         "Unable to handle kernel",
     ];
-    const IN_ANY_CASE: [&str; 9] = [
+    const IN_ANY_CASE: [&str; 14] = [
+        "panic: ",
+        "[panic]",
         "kernel panic",
         "fatal error",
         "panicked at",
@@ -27,6 +30,9 @@ pub(super) fn is_fatal(line: &str) -> bool {
         "triple fault",
         "general protection fault",
         "segmentation fault",
+        "hard fault",
+        "page fault at",
+        "invalid opcode",
         "unhandled exception",
         "unhandled page fault",
     ];
@@ -54,6 +60,13 @@ pub(super) fn is_linux_out_of_work(line: &str) -> bool {
         "init! exitcode=0x00000000",
     ];
     line.contains(LINUX_PANIC) && REASONS.iter().any(|reason| line.contains(reason))
+}
+
+/// Whether `line` could be a kernel's word that it is about to reset the machine.
+pub(super) fn announces_reset(line: &str) -> bool {
+    const WORDS: [&str; 6] = ["reboot", "restart", "reset", "shut", "power", "exit"];
+    let line = line.to_ascii_lowercase();
+    WORDS.iter().any(|word| line.contains(word))
 }
 
 /// Whether nothing more will come from the kernel after `line`.

@@ -3,11 +3,12 @@
 use super::ktap::Ktap;
 use super::lines::{Lines, unstamped};
 use super::own_text::OwnText;
+use super::repeats::Repeats;
 use super::summary::SummaryLine;
 use super::transcript::{Dialect, Ending, Record, Standing, Transcript};
 use super::ztest::{self, Ztest};
 use super::{Options, clues};
-use crate::outcome::{Outcome, Status, Update};
+use crate::outcome::{Finding, Outcome, Status, Update};
 use crate::report::text::GUTTER;
 
 /// Which time limit applies.
@@ -39,7 +40,10 @@ struct Judge {
     early_panic: Option<String>,
     /// Linux has panicked for want of a program to run, and the rest is its farewell.
     out_of_work: bool,
+    /// Whether it has spoken of a reset since its last result.
+    says_it_resets: bool,
     saw_text: bool,
+    repeats: Repeats,
 }
 
 impl Decoder {
@@ -97,9 +101,27 @@ impl Decoder {
         }
     }
 
-    /// A number that rises whenever a new test starts or ends.
+    /// A number that rises whenever a test starts or ends.
     pub(super) fn steps(&self) -> u64 {
         self.record.steps
+    }
+
+    /// The same, but only for a test that has not run before.
+    pub(super) fn news(&self) -> u64 {
+        self.judge.repeats.news
+    }
+
+    /// Whether the verdict is in, and no word since has foretold a reset.
+    pub(super) fn would_reset_unannounced(&self) -> bool {
+        let judge = &self.judge;
+        matches!(judge.standing(), Standing::Closed | Standing::Resting)
+            && !judge.says_it_resets
+            && !judge.out_of_work
+    }
+
+    /// Fails the run as a whole.
+    pub(super) fn problem(&mut self, message: &str) {
+        self.record.problems.push(Finding::problem(message));
     }
 
     /// The console so far, if it shows neither tests nor a kernel that died among them.
@@ -146,14 +168,14 @@ impl Judge {
             self.dialect = Some(next);
         }
         if taken {
-            let repeating = self
-                .dialect
-                .as_ref()
-                .is_some_and(|dialect| dialect.is_repeating());
-            out.record.steps += u64::from(!repeating);
-            self.out_of_work = false;
+            let suite = self.dialect.as_ref().and_then(|dialect| dialect.suite());
+            self.repeats.add(suite.unwrap_or_default(), line);
+            out.record.steps += 1;
+            (self.out_of_work, self.says_it_resets) = (false, false);
         } else {
             out.log(line);
+            self.says_it_resets |=
+                matches!(was, Standing::Closed | Standing::Resting) && clues::announces_reset(line);
             if self.dialect.is_none() && (line.contains("FAIL") || line.contains("LEAK")) {
                 out.record.alarms.push([line, "\n"].concat().as_bytes());
             }

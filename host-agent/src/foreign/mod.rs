@@ -7,6 +7,7 @@ mod decoder;
 mod ktap;
 mod lines;
 mod own_text;
+mod repeats;
 pub mod simulator;
 mod summary;
 mod transcript;
@@ -33,6 +34,8 @@ pub struct Options {
     pub success_signature: Option<String>,
     /// Whether a ZTest test may cause a fatal error and still pass.
     pub ignore_faults: bool,
+    /// Whether a reset after the verdict is a way to exit, and no triple fault.
+    pub allow_reset: bool,
     /// How long a guest may run on after its verdict, so that a late fault or exit code is seen.
     pub linger: Duration,
     /// Whether a program that has not exited after the linger time has hung.
@@ -46,6 +49,7 @@ impl Default for Options {
             boot_timeout: Duration::from_secs(60),
             success_signature: None,
             ignore_faults: false,
+            allow_reset: false,
             linger: Duration::from_secs(2),
             must_exit: false,
         }
@@ -70,8 +74,18 @@ pub fn run(
              serial port as ZTest, KTAP, TAP or a summary line",
         ));
     }
-    let killed = matches!(ending, Ending::Stopped(Stop::Killed(_)));
-    decoder.finish(ending, killed, updates);
+    let reset = ending == Ending::Stopped(Stop::Reset);
+    if reset && !options.allow_reset && decoder.would_reset_unannounced() {
+        decoder.problem(
+            "the machine reset after the results, without a word, as it does on a triple fault\n\
+             help: if that is how this kernel exits, pass --allow-reset",
+        );
+    }
+    let ended_badly = matches!(
+        ending,
+        Ending::Stopped(Stop::Killed(_)) | Ending::TimedOut(_)
+    );
+    decoder.finish(ending, ended_badly, updates);
     Ok(())
 }
 
@@ -84,7 +98,7 @@ pub fn run_program(
     // One that still prints may be tidying up, and its exit code is worth a longer wait.
     let longest_linger = options.linger.saturating_mul(4);
     let (decoder, ending) = watch(program, options, longest_linger, updates)?;
-    let hung = options.must_exit && matches!(ending, Ending::TimedOut(_));
+    let hung = matches!(ending, Ending::TimedOut(_));
     let stop = match ending {
         Ending::Stopped(stop) => Some(stop),
         _ => None,
@@ -109,9 +123,9 @@ fn watch(
     let mut decoder = Decoder::new(options);
     let mut buffer = vec![0; 64 * 1024];
     let (mut last_step, mut over_since) = (Instant::now(), None);
-    let mut last_output = last_step;
+    let (mut last_output, mut repeating_since) = (last_step, None);
     let ending = loop {
-        let (stage, steps) = (decoder.stage(), decoder.steps());
+        let (stage, steps, news) = (decoder.stage(), decoder.steps(), decoder.news());
         over_since = (stage == Stage::Over).then(|| over_since.unwrap_or_else(Instant::now));
         let (since, allowed) = match (over_since, stage) {
             (Some(since), _) => {
@@ -136,6 +150,7 @@ fn watch(
                 if held_up > LOOK_EVERY {
                     last_step += held_up;
                     over_since = over_since.map(|since| since + held_up);
+                    repeating_since = None;
                 }
             }
             Reading::Quiet => {}
@@ -145,6 +160,15 @@ fn watch(
             break Ending::Interrupted;
         } else if decoder.steps() != steps {
             (last_step, over_since) = (Instant::now(), None);
+            repeating_since =
+                (decoder.news() == news).then(|| repeating_since.unwrap_or(last_step));
+            if repeating_since.is_some_and(|since| last_step - since > options.timeout) {
+                decoder.problem(
+                    "the console only repeats itself, as in a boot loop\n\
+                     help: if the tests are meant to run again, raise --timeout",
+                );
+                break Ending::TimedOut(options.timeout);
+            }
         } else if decoder.stage() != stage {
             continue;
         } else if left.is_zero() && stage == Stage::Over && !options.must_exit {

@@ -158,9 +158,9 @@ pub(super) trait Dialect {
 
     fn standing(&self) -> Standing;
 
-    /// Whether the tests that run now have all run before, as they would in a boot loop.
-    fn is_repeating(&self) -> bool {
-        false
+    /// The suite that is running, which tells its lines from the like lines of another.
+    fn suite(&self) -> Option<&str> {
+        None
     }
 
     /// The user's own success signature was on the last line.

@@ -1,6 +1,6 @@
 //! Zephyr's ZTest. A test can run many times and be listed again at the end; its worst result counts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -16,8 +16,6 @@ pub(super) const SUCCESS: &str = "PROJECT EXECUTION SUCCESSFUL";
 const NO_SUITE: &str = "ztest";
 /// Results wait for the verdict, since a repeat may change them, until they take this much memory.
 const MOST_HELD: usize = 8 << 20;
-/// A boot loop that is shorter than this many tests is noticed.
-const MOST_REMEMBERED: usize = 100_000;
 
 enum Line<'a> {
     Suite(&'a str),
@@ -152,9 +150,6 @@ pub(super) struct Ztest {
     /// Whether each test that could not be held was red, by the hash of its name.
     released: HashMap<u64, bool>,
     red: bool,
-    /// The hashes of the tests that have started, up to [`MOST_REMEMBERED`].
-    started: HashSet<u64>,
-    repeating: bool,
 }
 
 impl Ztest {
@@ -268,8 +263,6 @@ impl Dialect for Ztest {
                 self.reopen(out);
                 out.record.log.take();
                 let (name, _) = self.name_and_category(None, test);
-                let hash = self.started.hasher().hash_one(&name);
-                self.repeating = self.started.len() < MOST_REMEMBERED && !self.started.insert(hash);
                 out.running(name);
                 (self.running, self.running_faulted) = (Some(test.to_owned()), false);
             }
@@ -335,8 +328,8 @@ impl Dialect for Ztest {
         }
     }
 
-    fn is_repeating(&self) -> bool {
-        self.repeating
+    fn suite(&self) -> Option<&str> {
+        self.suite.as_deref()
     }
 
     fn signed(&mut self) {

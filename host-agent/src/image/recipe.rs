@@ -58,7 +58,11 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
     };
     let trouble = |error: io::Error| {
         let cause = format!("cannot run the command that makes the image: {error}");
-        Error::cannot_run(cause, "set TMPDIR to a folder with room for the image")
+        let help = match error.kind() {
+            io::ErrorKind::Interrupted => "run it again",
+            _ => "set TMPDIR to a folder with room for the image",
+        };
+        Error::cannot_run(cause, help)
     };
     host::catch_interrupts();
     let folder = host::private_folder().map_err(trouble)?;

@@ -114,7 +114,8 @@ pub fn read_sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
 }
 
 fn is_build_folder(path: &Path) -> bool {
-    let beside_manifest = path.ends_with("target") && path.with_file_name("Cargo.toml").exists();
+    let is_cargos = path.ends_with("target") || path.ends_with("vendor");
+    let beside_manifest = is_cargos && path.with_file_name("Cargo.toml").exists();
     beside_manifest || path.join("CACHEDIR.TAG").exists()
 }
 

@@ -1,7 +1,7 @@
 //! Where a report goes, and how it gets there whole without harming another file.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::host::same_file;
@@ -42,6 +42,11 @@ impl Destination {
                 return Ok(Self::Stderr);
             }
         }
+        if path.is_file() && is_binary(path) {
+            return Err(io::Error::other(
+                "it holds no text, so it is no earlier report",
+            ));
+        }
         let mut permissions = None;
         match File::options().append(true).open(path) {
             Ok(old) if !path.is_file() || path.starts_with("/dev/fd") => {
@@ -63,6 +68,14 @@ impl Destination {
             return Ok(Self::InPlace(old));
         }
         Ok(Self::File { path, permissions })
+    }
+
+    /// The regular file that this is to be.
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::File { path, .. } => Some(path),
+            _ => None,
+        }
     }
 
     /// Delivers what `body` writes.
@@ -97,6 +110,13 @@ impl Destination {
 /// Whether `path` means `stream`, though `other` may be the same terminal.
 fn is_stream(path: &Path, stream: &str, other: &str) -> bool {
     path != Path::new(other) && same_file(path, Path::new(stream))
+}
+
+/// Keeps `--json IMAGE`, with the flag taken for a switch, from destroying the image.
+fn is_binary(path: &Path) -> bool {
+    let mut start = Vec::new();
+    _ = File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start));
+    start.contains(&0)
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -67,12 +67,9 @@ impl Report {
         matches!(self.destination, Destination::Stdout)
     }
 
-    /// The regular file that the report becomes, with links followed.
-    pub fn file(&self) -> Option<&Path> {
-        match &self.destination {
-            Destination::File { path, .. } => Some(path),
-            _ => None,
-        }
+    /// Where it goes.
+    pub(crate) fn destination(&self) -> &Destination {
+        &self.destination
     }
 
     /// Adds an entry. A failure to keep it is told by [`Self::finish`].

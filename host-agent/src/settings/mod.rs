@@ -129,6 +129,7 @@ pub struct Settings {
     /// The shell command that makes a bootable image of the kernel. It runs in [`Self::folder`].
     pub image_command: Option<String>,
     /// The console text that means success, for an image that prints no results.
+    #[serde(deserialize_with = "value::signed")]
     pub success_signature: Option<String>,
     /// What `kharness policy` forbids.
     pub policy: Policy,
@@ -239,6 +240,7 @@ mod tests {
             ("timeout = inf", "a number of seconds"),
             ("qemu_args = '-s'", "[\""),
             ("CPU = 'max'", "twice"),
+            ("success_signature = ' '", "would pass any output"),
         ] {
             let error = read(&format!("cpu = 'max'\n\n{line}\n"), true).unwrap_err();
             let error = error.to_string();

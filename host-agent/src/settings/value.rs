@@ -34,6 +34,20 @@ pub fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, 
     Ok(Some(Duration::from_secs_f64(seconds)))
 }
 
+/// Text to look for in each line of a console.
+pub fn signature(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("an empty signature would pass any output"),
+        text if text.contains('\n') => Err("a signature must fit on one line"),
+        text => Ok(text.to_owned()),
+    }
+}
+
+pub(super) fn signed<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let typed = String::deserialize(input)?;
+    signature(&typed).map(Some).map_err(Error::custom)
+}
+
 pub(super) fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
     count(input, "a number of CPUs, from 1")
 }

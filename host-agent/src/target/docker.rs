@@ -138,7 +138,7 @@ impl Container {
                 return Err(refusal(
                     "run",
                     &said,
-                    "the image needs `sh` and `cat` on its PATH",
+                    "check any --docker-arg, and that the image has `sh` and `cat` on its PATH",
                 ));
             }
             said += &client.take_output();

@@ -46,15 +46,53 @@ fn a_new_kernel_passes_and_grows_into_a_workspace() {
     assert!(!run.stderr.contains("warning"), "{run}");
     project.cargo("run").exits(0).says("Hello, kernel!");
     project.cargo("fmt --check").exits(0);
+    Run::of(kharness().arg("policy").arg(&project.0)).exits(0);
     let again = Run::of(kharness().arg("new").arg(&project.0));
     again.exits(2).says("is not empty");
 
+    a_kernel_that_has_lost_its_test_module_does_not_pass(&project);
+    races_are_searched_without_an_interrupt_table(&project);
     tests_of_a_dependency_are_run_or_missed_aloud(&project);
     a_program_under_tests_may_have_no_heap(&project);
     each_program_keeps_its_report(&project);
     nextest_partitions_add_up(&project);
     a_program_without_the_harness_does_not_pass(&project);
     a_linker_script_that_discards_the_tests_is_named(&project);
+}
+
+fn a_kernel_that_has_lost_its_test_module_does_not_pass(project: &Project) {
+    project.replace("src/main.rs", "mod tests;", "mod tests {}");
+    project
+        .cargo("test")
+        .exits(2)
+        .says("has no #[kharness::test]");
+    project.cargo("test greets").exits(0);
+    project.replace("src/main.rs", "mod tests {}", "mod tests;");
+}
+
+fn races_are_searched_without_an_interrupt_table(project: &Project) {
+    project.replace("src/main.rs", "arena!(1024", "arena!(2048");
+    let tests = fs::read(project.0.join("src/tests.rs")).unwrap();
+    project.append(
+        "src/tests.rs",
+        "#[kharness::test(cases(sound = 0, torn = 7))]
+        fn searched(between: u32) {
+            use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+            let write = |n: &AtomicU32| [between, 0].map(|value| n.store(value, SeqCst));
+            let read = |n: &AtomicU32| {
+                drop(kharness::scratch(4096));
+                kharness::check_eq!([n.load(SeqCst); 20], [0; 20]);
+            };
+            kharness::race::explore(AtomicU32::default, |n| _ = write(n), read, |_| ());
+        }",
+    );
+    let run = project.cargo("test --features kharness/races searched");
+    run.exits(1)
+        .says("sound ... ok")
+        .says("explored 3 schedules");
+    run.says("7, 7]").says("has 1 preemption(s)");
+    assert!(!run.stdout.contains("too long"), "{run}");
+    fs::write(project.0.join("src/tests.rs"), tests).unwrap();
 }
 
 fn tests_of_a_dependency_are_run_or_missed_aloud(project: &Project) {

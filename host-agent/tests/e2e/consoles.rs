@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use crate::support::{self, Run, checkout, clean_command, example, expect_gone, kharness, run};
 
 const SUCCESS: &str = "echo PROJECT EXECUTION SUCCESSFUL";
+const PASSING_KTAP: &str = "KTAP version 1\n1..1\nok 1 a\n";
 const STARTED: &str = "echo Running TESTSUITE s; echo START - test_a";
 
 fn shell(flags: &[&str], script: &str) -> Command {
@@ -106,13 +107,23 @@ fn a_timeout_ends_the_whole_process_group_and_keeps_the_log() {
 
 #[test]
 fn neither_chatter_nor_a_boot_loop_outlasts_the_timeout() {
-    for body in ["echo noise", STARTED] {
+    let ktap = "echo KTAP version 1; echo 1..1; echo ok 1 a";
+    let summary = "echo \"=== 1 tests passed, 0 failed (0.$(date +%N) s) ===\"";
+    for body in ["echo noise", STARTED, SUCCESS, ktap, summary] {
         exec(
             &["--timeout", "0.3", "-q"],
             &format!("while :; do {body}; sleep 0.01; done"),
         )
         .exits(1);
     }
+}
+
+#[test]
+fn suites_with_tests_of_the_same_names_are_no_boot_loop() {
+    let suites = "for suite in a b; do echo Running TESTSUITE $suite
+        for test in 1 2 3 4 5 6 7 8; do echo START - t$test; sleep 0.2; echo \" PASS - t$test\"; done
+    done";
+    exec(&["--timeout", "1.2"], &format!("{suites}; {SUCCESS}")).exits(0);
 }
 
 #[test]
@@ -198,26 +209,43 @@ fn parse_reads_our_own_kernels_text_as_run_reads_its_frames() {
     }
 }
 
+/// Boots a sector that sends `text` to the first serial port, and then runs the code `end`.
+fn boot_sector(text: &str, end: &[u8], flags: &[&str]) -> Run {
+    let mut disk =
+        b"\x31\xc0\x8e\xd8\xbe\x40\x7c\xba\xf8\x03\xac\x84\xc0\x74\x03\xee\xeb\xf8".to_vec();
+    disk.extend(end);
+    disk.resize(0x40, 0);
+    disk.extend(format!("\n{text}").bytes());
+    disk.resize(1 << 20, 0);
+    disk[510..512].copy_from_slice(b"\x55\xaa");
+    let folder = tempfile::tempdir().unwrap();
+    let image = folder.path().join("disk.img");
+    fs::write(&image, disk).unwrap();
+    run(&image, &[&["--boot", "bios"], flags].concat())
+}
+
 #[test]
 fn run_judges_an_image_that_is_not_ours() {
-    let folder = tempfile::tempdir().unwrap();
-    let boot = |text: &str, timeout| {
-        // A boot sector that sends the text behind it to the first serial port, and then spins.
-        let mut disk =
-            b"\x31\xc0\x8e\xd8\xbe\x12\x7c\xba\xf8\x03\xac\x84\xc0\x74\xfe\xee\xeb\xf8\n".to_vec();
-        disk.extend(text.bytes());
-        disk.resize(1 << 20, 0);
-        disk[510..512].copy_from_slice(b"\x55\xaa");
-        let image = folder.path().join("disk.img");
-        fs::write(&image, disk).unwrap();
-        run(&image, &["--boot", "bios", "--timeout", timeout])
-    };
-    boot("KTAP version 1\n1..1\nok 1 a\n", "60")
+    const SPIN: &[u8] = b"\xeb\xfe";
+    boot_sector(PASSING_KTAP, SPIN, &["--timeout", "60"])
         .exits(0)
         .test("a")
         .is("passed");
-    boot("KTAP version 1\n1..1\n", "1")
+    boot_sector("KTAP version 1\n1..1\n", SPIN, &["--timeout", "1"])
         .exits(1)
         .test("#1")
         .is("timed-out");
+}
+
+#[test]
+fn a_triple_fault_after_the_results_fails_unless_it_is_the_way_to_exit() {
+    // It loads an empty interrupt table, and raises an interrupt.
+    const TRIPLE_FAULT: &[u8] = b"\x0f\x01\x1e\x30\x7c\xcc";
+    boot_sector(PASSING_KTAP, TRIPLE_FAULT, &[])
+        .exits(1)
+        .test("(run)")
+        .says("reset after the results");
+    boot_sector(PASSING_KTAP, TRIPLE_FAULT, &["--allow-reset"]).exits(0);
+    let announced = format!("{PASSING_KTAP}reboot: Restarting system\n");
+    boot_sector(&announced, TRIPLE_FAULT, &[]).exits(0);
 }

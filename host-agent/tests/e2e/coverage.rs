@@ -87,3 +87,15 @@ fn the_page_counts_tests_checks_and_what_sweeps_add() {
         assert!(page.contains(row), "{page}");
     }
 }
+
+#[test]
+fn coverage_and_a_report_cannot_share_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("both").display().to_string();
+    run(
+        &image("trials", "branches"),
+        &["--coverage", &file, "--tap", &file],
+    )
+    .exits(2)
+    .says("two reports");
+}

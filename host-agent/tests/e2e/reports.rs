@@ -133,14 +133,17 @@ fn a_report_on_standard_output_has_it_to_itself() {
 
 #[test]
 fn a_bad_report_path_stops_the_run_harms_nothing_and_leaves_no_green_report() {
-    for path in ["log", "no/folder", "old.json"] {
+    for path in ["log", "no/folder", "old.json", "kernel"] {
         let (folder, mut agent) = parse(MIXED);
+        let kernel = folder.path().join("kernel");
+        fs::write(&kernel, "\x7fELF\0").unwrap();
         let old = folder.path().join("old.json");
         fs::write(&old, r#"{"verdict": "passed"}"#).unwrap();
         let run = Run::of(agent.args(["--junit", "old.xml", "--json", "old.json", "--tap", path]))
             .with_report(&old);
         assert_eq!(run.exits(2).says(path).stdout, "");
         assert_eq!(run.report["verdict"], "failed");
+        assert_eq!(fs::read(kernel).unwrap(), b"\x7fELF\0");
         assert_eq!(
             fs::read_to_string(folder.path().join("log")).unwrap(),
             MIXED

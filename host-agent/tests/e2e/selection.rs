@@ -15,6 +15,13 @@ fn a_category_takes_its_tests_and_says_so() {
 }
 
 #[test]
+fn a_filter_that_matches_nothing_is_named() {
+    run(&example(), &["tour::cleanup", "tuor::"])
+        .exits(0)
+        .says("no test matches `tuor::`");
+}
+
+#[test]
 fn remarks_are_reported_on_a_pass() {
     let run = run(
         &example(),

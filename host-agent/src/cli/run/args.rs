@@ -105,7 +105,7 @@ pub struct Where {
     /// QEMU's CPU model
     #[arg(long, value_name = "NAME", env = "KHARNESS_CPU")]
     pub cpu: Option<String>,
-    /// The number of CPUs [default: 2 if any test requires smp, else 1]
+    /// The number of CPUs [default: 2 if any test requires smp or searches a race, else 1]
     #[arg(long, value_name = "N", env = "KHARNESS_CPUS", value_parser = count::<NonZeroU32>)]
     pub cpus: Option<NonZeroU32>,
     /// The guest's memory [default: 256]
@@ -113,6 +113,9 @@ pub struct Where {
     pub memory: Option<NonZeroU32>,
     #[command(flatten)]
     pub console: ConsoleArgs,
+    /// Take a reset after the verdict, in an image that is not ours, for its way to exit
+    #[arg(long, env = "KHARNESS_ALLOW_RESET", value_parser = clap::builder::FalseyValueParser::new())]
+    pub allow_reset: bool,
     /// Print a QEMU command that boots the image by itself, and run nothing
     #[arg(long)]
     pub print_qemu: bool,

@@ -6,6 +6,7 @@ use std::path::Path;
 use object::Object;
 
 use super::Args;
+use crate::cli::reports::Reports;
 use crate::coverage::{Coverage, Recorder};
 use crate::error::{Error, Result};
 use crate::image::{Format, Image, Kernel};
@@ -33,12 +34,13 @@ fn unwritable(path: &Path, error: io::Error) -> Error {
 
 impl<'a> LcovFile<'a> {
     /// Removes an earlier run's file, if coverage is asked for.
-    pub fn open(args: &'a Args) -> Result<Option<Self>> {
+    pub fn open(args: &'a Args, reports: &Reports) -> Result<Option<Self>> {
         let Some(path) = &args.coverage else {
             return Ok(None);
         };
         let opened = Destination::open(path, &args.inputs());
         let (destination, _) = opened.map_err(|error| unwritable(path, error))?;
+        reports.refuse_namesake(&destination)?;
         Ok(Some(Self {
             args,
             path,

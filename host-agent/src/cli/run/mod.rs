@@ -93,7 +93,7 @@ fn launch<'a>(
 
 /// Runs what `args` select, and tells `reports`.
 pub fn run_image(args: &Args, reports: &mut Reports) -> Result<()> {
-    let lcov = LcovFile::open(args)?;
+    let lcov = LcovFile::open(args, reports)?;
     with_image(args, |image, kernel, settings| {
         let mut run_on =
             |booter: Booter| run_booted(args, image, kernel, settings, &booter, reports);
@@ -138,6 +138,9 @@ fn run_booted(
         timeout: native::scaled(timeout, args.how.timeout_scale),
         boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
         success_signature: settings.success_signature.clone(),
+        // Only a PC resets on a fault.
+        allow_reset: args.place.allow_reset
+            || matches!(booter, Booter::Qemu(launch) if !launch.arch.is_x86()),
         ..args.place.console.options()
     };
     foreign::run(&mut *booter.machine()?, &options, &mut |u| {
@@ -231,6 +234,9 @@ fn choose(args: &Args, kernel: &Kernel, reports: &mut Reports) -> Result<Vec<usi
     let tests = selection.shard_of(chosen);
     if tests.is_empty() {
         reports.allow_empty();
+    }
+    for filter in selection.idle_filters(kernel) {
+        reports.update(Update::Notice(format!("no test matches `{filter}`")));
     }
     let reasons = selection.reasons();
     if !reasons.is_empty() {

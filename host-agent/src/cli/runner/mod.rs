@@ -15,6 +15,8 @@ use crate::error::{Error, Result, exit};
 use crate::image::{Image, Kernel, cargo};
 use crate::outcome::Update;
 
+const NO_TESTS: &str = "set `test = false` in Cargo.toml for a target that has no tests";
+
 /// The flags of `kharness run`, and those of libtest. The ones that select tests are in both.
 pub struct Args {
     run: run::Args,
@@ -86,11 +88,14 @@ fn is_under_nextest() -> bool {
 
 fn kernel_of(image: &Image) -> Result<Kernel<'_>> {
     image.kernel(None)?.ok_or_else(|| {
-        Error::usage(
-            format!("{} holds no kharness kernel", image.path.display()),
-            "turn on kharness's feature `enabled` under [dev-dependencies], and call `kharness::run` when `kharness::ENABLED`\n\
-             set `test = false` in Cargo.toml for a target that has no tests",
-        )
+        let mut help = format!(
+            "turn on kharness's feature `enabled` under [dev-dependencies], and call `kharness::run` when `kharness::ENABLED`\n{NO_TESTS}"
+        );
+        if std::env::var_os("RUSTFLAGS").is_some() {
+            help.insert_str(0, "unset RUSTFLAGS: it replaces the flags in .cargo/config.toml, such as the linker script\n");
+        }
+        let cause = format!("{} holds no kharness kernel", image.path.display());
+        Error::usage(cause, help)
     })
 }
 
@@ -104,10 +109,13 @@ fn test(args: &run::Args, libtest: &LibtestArgs, reports: &mut Reports) -> Resul
         return run::run_image(args, reports);
     }
     cargo::refuse_dropped_tests(&args.image, &kernel)?;
-    if kernel.tests.is_empty() {
-        let notice =
-            "this program has no #[kharness::test]; a plain #[test] never runs in a kernel";
-        reports.update(Update::Notice(notice.into()));
+    if kernel.tests.is_empty() && selection.filters.is_empty() && !only_benchmarks {
+        return Err(Error::usage(
+            format!("{} has no #[kharness::test]", args.image.display()),
+            format!(
+                "declare the module that has the tests; a plain #[test] never runs in a kernel\n{NO_TESTS}"
+            ),
+        ));
     }
     reports.allow_empty();
     reports.update(Update::Planned(0));

@@ -187,6 +187,7 @@ impl Ktap {
             match (status, skipped) {
                 _ if red => return,
                 (status, _) if status.is_red() => {}
+                _ if !empty && !quoted => return blame_teardown(&name, out),
                 _ if !empty => return,
                 (Status::Passed, Some(reason)) => {
                     (status, finding) = (Status::Skipped, Some(reason))
@@ -223,6 +224,16 @@ impl Ktap {
                 "{ending} without a plan (1..N), so tests may be missing"
             ));
         }
+    }
+}
+
+/// A suite that passes has no entry, so a crash after its last test has to fail the run.
+fn blame_teardown(suite: &str, out: &mut Transcript) {
+    let log = out.record.log.clone().take();
+    if let Some(fatal) = fatal_line(&log).filter(|line| !line.starts_with('#')) {
+        out.problem(format!(
+            "a fatal error came after the last test of {suite}: {fatal}"
+        ));
     }
 }
 
@@ -301,6 +312,10 @@ impl Dialect for Ktap {
             }
             _ => Standing::Open,
         }
+    }
+
+    fn suite(&self) -> Option<&str> {
+        self.tree.suite()
     }
 
     fn finish(&mut self, ending: Ending, out: &mut Transcript) {

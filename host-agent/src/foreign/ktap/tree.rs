@@ -55,6 +55,12 @@ impl Tree {
         self.levels.len()
     }
 
+    /// The innermost name.
+    pub fn suite(&self) -> Option<&str> {
+        let mut levels = self.levels.iter().rev();
+        levels.find_map(|level| level.name.as_deref())
+    }
+
     pub fn root(&self) -> Option<&Level> {
         self.levels.first()
     }

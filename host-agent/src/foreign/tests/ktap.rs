@@ -98,3 +98,10 @@ fn tap_in_its_other_forms() {
         assert_eq!(list(log), expected, "{log}");
     }
 }
+
+#[test]
+fn an_oops_between_a_suites_last_test_and_its_result_fails() {
+    let before = |result: &str| KTAP.replace(result, &format!("Oops: 0002 [#1]\n{result}"));
+    assert!(is_red(&before("ok 1 list")));
+    assert!(!is_red(&before("    ok 1 push")), "a test may mean to");
+}

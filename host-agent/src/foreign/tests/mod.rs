@@ -224,6 +224,12 @@ fn only_words_of_death_are_fatal() {
         "Kernel panic - not syncing: killing interrupt handler!",
         "[PANIC] no stack",
         "BUG: sleeping",
+        "kernel BUG at mm/slub.c:123!",
+        "E: ***** HARD FAULT *****",
+        "ASSERTION FAIL [x] @ a.c:3",
+        "Page Fault at 0x0",
+        "Panic: out of memory",
+        "[panic] out of memory",
     ] {
         assert!(clues::is_fatal(line), "{line}");
     }
@@ -232,6 +238,8 @@ fn only_words_of_death_are_fatal() {
         "no fatal errors",
         "CONFIG_PANIC_ON_OOPS=y",
         "PANIC handler set",
+        "page faults: 0",
+        "command line: panic=-1",
     ] {
         assert!(!clues::is_fatal(line), "{line}");
     }
