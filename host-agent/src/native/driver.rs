@@ -114,7 +114,7 @@ impl<'a> Driver<'a> {
         self.read_console(&mut flight, None);
         flight.transcript.close();
         self.halted = flight.transcript.state == State::Halted;
-        let mut messages = flight.harvest();
+        let mut messages = flight.harvest(true);
         let mut boot = Boot {
             jobs: Vec::new(),
             outside: Evidence::default(),
@@ -218,7 +218,7 @@ impl<'a> Driver<'a> {
             }
             let has_orders = self.answer(flight, &mut line)?;
 
-            let mut messages = flight.harvest();
+            let mut messages = flight.harvest(false);
             let running = flight.transcript.running();
             if reading == Reading::Quiet && shown != running {
                 shown = running;

@@ -15,6 +15,7 @@ use crate::outcome::{Status, Update};
 
 /// A result that is lost this often fails its test.
 const MOST_LOSSES: u8 = 3;
+const LONGEST_WAITING_LINE: usize = 4096;
 
 /// The boot in progress.
 pub struct Flight<'a> {
@@ -85,15 +86,19 @@ impl<'a> Flight<'a> {
         self.transcript.order(count, self.orders.batch);
     }
 
-    /// Turns what the transcript has gained into messages.
-    pub fn harvest(&mut self) -> Vec<Message> {
+    /// Turns what the transcript has gained into messages, in the order in which it came. Unless
+    /// this `is_last`, an unfinished line waits, so that another machine's output cannot cut it.
+    pub fn harvest(&mut self, is_last: bool) -> Vec<Message> {
         let transcript = &mut self.transcript;
         let mut messages = Vec::with_capacity(transcript.records.len());
-        if !transcript.console.is_empty() {
-            let console = std::mem::take(&mut transcript.console);
-            messages.push(Message::Update(Update::Console(console)));
-        }
+        let (console, mut shown) = (&transcript.console, 0);
+        let mut show_up_to = |end: usize| {
+            let text = console.get(shown..end).filter(|text| !text.is_empty())?;
+            shown = end;
+            Some(Message::Update(Update::Console(text.to_vec())))
+        };
         for mut record in transcript.records.drain(..) {
+            messages.extend(show_up_to(record.console_end));
             let job = self.jobs[record.position as usize];
             let (test, notes) = (
                 &self.kernel.tests[job.test as usize],
@@ -133,6 +138,10 @@ impl<'a> Flight<'a> {
                 reset: false,
             }));
         }
+        let lines = memchr::memrchr(b'\n', console).map_or(0, |newline| newline + 1);
+        let waits = !is_last && console.len() - lines < LONGEST_WAITING_LINE;
+        messages.extend(show_up_to(if waits { lines } else { console.len() }));
+        transcript.console.drain(..shown);
         messages
     }
 

@@ -76,6 +76,8 @@ pub struct Record {
     pub time: Duration,
     /// What it said.
     pub evidence: Evidence,
+    /// How much of [`Transcript::console`] came before it.
+    pub console_end: usize,
 }
 
 /// The transcript of one boot.
@@ -325,6 +327,7 @@ impl Transcript {
             ending,
             time,
             evidence: self.take_evidence(position),
+            console_end: self.console.len(),
         }
     }
 

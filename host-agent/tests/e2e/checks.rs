@@ -102,3 +102,19 @@ fn a_run_that_only_skips_is_no_pass() {
     trial("checks", &two).exits(0);
     trial("checks", &[&two[..], &["--deny-skips"]].concat()).exits(1);
 }
+
+#[test]
+fn the_live_console_keeps_its_place_among_the_results() {
+    let run = trial("toolkit", &["--nocapture", "subsystem", "clean_log"]);
+    let lines = Vec::from_iter(run.stdout.lines().take(4));
+    let starts = [
+        "  | [other] shown",
+        "[PASS]",
+        "  | [noisy] shown again",
+        "[FAIL]",
+    ];
+    for (line, start) in lines.iter().zip(starts) {
+        assert!(line.starts_with(start), "{run}");
+    }
+    assert_eq!(lines.len(), starts.len());
+}
