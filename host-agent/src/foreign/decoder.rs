@@ -79,13 +79,15 @@ impl Decoder {
         self.lines.flush(|line| self.judge.line(line, &mut out));
     }
 
-    /// Reports all that is still owed. `ended_badly` makes the ending itself a failure.
+    /// Reports all that is still owed. A timeout is itself a failure, and `ended_badly` makes any
+    /// other ending one.
     pub fn finish(mut self, ending: Ending, ended_badly: bool, updates: &mut dyn FnMut(Update)) {
         self.flush(updates);
         let mut out = Transcript {
             record: &mut self.record,
             updates,
         };
+        let ended_badly = ended_badly || matches!(ending, Ending::TimedOut(_));
         self.judge.finish(ending, ended_badly, &mut out);
     }
 
@@ -114,9 +116,7 @@ impl Decoder {
     /// Whether the verdict is in, and no word since has foretold a reset.
     pub(super) fn would_reset_unannounced(&self) -> bool {
         let judge = &self.judge;
-        matches!(judge.standing(), Standing::Closed | Standing::Resting)
-            && !judge.says_it_resets
-            && !judge.out_of_work
+        judge.standing().may_end() && !judge.says_it_resets && !judge.out_of_work
     }
 
     /// Fails the run as a whole.
@@ -174,8 +174,7 @@ impl Judge {
             (self.out_of_work, self.says_it_resets) = (false, false);
         } else {
             out.log(line);
-            self.says_it_resets |=
-                matches!(was, Standing::Closed | Standing::Resting) && clues::announces_reset(line);
+            self.says_it_resets |= was.may_end() && clues::announces_reset(line);
             if self.dialect.is_none() && (line.contains("FAIL") || line.contains("LEAK")) {
                 out.record.alarms.push([line, "\n"].concat().as_bytes());
             }
@@ -198,7 +197,7 @@ impl Judge {
             if let Some(dialect) = &mut self.dialect {
                 dialect.signed();
             }
-        } else if !taken && matches!(was, Standing::Closed | Standing::Resting) {
+        } else if !taken && was.may_end() {
             self.out_of_work |= clues::is_linux_out_of_work(line);
             if self.late_fault.is_none() && !self.out_of_work && clues::is_fatal(line) {
                 self.late_fault = Some(line.to_owned());

@@ -81,11 +81,8 @@ pub fn run(
              help: if that is how this kernel exits, pass --allow-reset",
         );
     }
-    let ended_badly = matches!(
-        ending,
-        Ending::Stopped(Stop::Killed(_)) | Ending::TimedOut(_)
-    );
-    decoder.finish(ending, ended_badly, updates);
+    let killed = matches!(ending, Ending::Stopped(Stop::Killed(_)));
+    decoder.finish(ending, killed, updates);
     Ok(())
 }
 
@@ -98,14 +95,13 @@ pub fn run_program(
     // One that still prints may be tidying up, and its exit code is worth a longer wait.
     let longest_linger = options.linger.saturating_mul(4);
     let (decoder, ending) = watch(program, options, longest_linger, updates)?;
-    let hung = matches!(ending, Ending::TimedOut(_));
     let stop = match ending {
         Ending::Stopped(stop) => Some(stop),
         _ => None,
     };
     decoder.finish(
         ending,
-        hung || stop.is_some_and(|stop| stop != Stop::Exited(0)),
+        stop.is_some_and(|stop| stop != Stop::Exited(0)),
         updates,
     );
     Ok(stop)

@@ -151,6 +151,13 @@ pub(super) enum Standing {
     Closed,
 }
 
+impl Standing {
+    /// Whether no result is owed.
+    pub fn may_end(self) -> bool {
+        matches!(self, Self::Resting | Self::Closed)
+    }
+}
+
 /// One text format.
 pub(super) trait Dialect {
     /// Reads a line, and says whether it was the format's own. Others go into the log.
