@@ -118,10 +118,12 @@ fn close(scope: Scope) {
     quarantine::drain();
     let declared = take_declared(scope);
     let mut book = BOOK.lock();
-    let keeps_blocks = quarantine::ON && core::mem::take(&mut book.keeps_blocks);
+    let keeps_blocks = quarantine::ON && core::mem::take(&mut book.keeps_blocks[scope as usize]);
     let holds = book.held[scope as usize] > 0;
     if quarantine::ON && (holds || keeps_blocks) {
         book.check_live_blocks();
+        // What a round keeps, the rest of its test can still overrun.
+        book.keeps_blocks[Scope::Test as usize] = scope == Scope::Round;
     }
     if holds || book.full_at > 0 || declared.expected.is_some() {
         book.audit(scope, declared);

@@ -22,7 +22,7 @@ pub static BOOK: Lock<Book> = Lock::new(Book {
     quarantine: Quarantine::EMPTY,
     scope: Scope::Test,
     held: [0; 2],
-    keeps_blocks: false,
+    keeps_blocks: [false; 2],
     full_at: 0,
 });
 
@@ -54,8 +54,8 @@ pub struct Book {
     pub scope: Scope,
     /// For each scope, how many of its records would leak.
     pub held: [usize; 2],
-    /// Whether a heap block that may stay has been recorded since the last audit.
-    pub keeps_blocks: bool,
+    /// For each scope, whether it has recorded a heap block that may stay.
+    pub keeps_blocks: [bool; 2],
     /// How many items were live when there was first no room for another, or 0.
     pub full_at: usize,
 }
@@ -172,7 +172,9 @@ impl Book {
     /// Records a new item of `size`, of which `amount` would leak.
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn enter(&mut self, ledger: &'static Ledger, id: u64, amount: isize, size: usize, walk: Walk) {
-        self.keeps_blocks |= quarantine::ON && amount <= 0;
+        if quarantine::ON && amount <= 0 {
+            self.keeps_blocks[self.scope as usize] = true;
+        }
         let record = Record {
             ledger,
             amount,

@@ -189,6 +189,13 @@ fn leaks_are_found_by_identity_and_name_their_line() {
             "overrun",
             "",
         ),
+        ("writes_to_a_cache_after_a_sweep::inside", "passed", "", ""),
+        (
+            "writes_to_a_cache_after_a_sweep::past_the_end",
+            "failed",
+            "overrun",
+            "",
+        ),
         ("overruns_an_expected_leak", "failed", "overrun", ""),
         ("panics_after_a_write::sound", "passed", "", ""),
         ("panics_after_a_write::overrun", "panicked", "overrun", ""),

@@ -160,6 +160,15 @@ fn writes_to_a_block_that_stays(offset: usize) {
     }
 }
 
+#[kharness::test(cases(inside = 19, past_the_end = 20))]
+fn writes_to_a_cache_after_a_sweep(offset: usize) {
+    // SAFETY: The layout is not empty.
+    let block = ledger::permanent(|| black_box(unsafe { alloc(BLOCK) }));
+    kharness::fault::sweep(|| _ = kharness::fault::FRAMES.should_fail());
+    // SAFETY: None past the end, where the red zone takes the byte.
+    unsafe { block.add(offset).write_volatile(0) };
+}
+
 #[kharness::test]
 fn overruns_an_expected_leak() {
     expect_leak(20, "a trial");
