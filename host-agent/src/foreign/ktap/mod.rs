@@ -230,7 +230,8 @@ impl Ktap {
 /// A suite that passes has no entry, so a crash after its last test has to fail the run.
 fn blame_teardown(suite: &str, out: &mut Transcript) {
     let log = out.record.log.clone().take();
-    if let Some(fatal) = fatal_line(&log).filter(|line| !line.starts_with('#')) {
+    let mut fatal_lines = log.lines().filter_map(fatal_line);
+    if let Some(fatal) = fatal_lines.find(|line| !line.starts_with('#')) {
         out.problem(format!(
             "a fatal error came after the last test of {suite}: {fatal}"
         ));

@@ -103,5 +103,8 @@ fn tap_in_its_other_forms() {
 fn an_oops_between_a_suites_last_test_and_its_result_fails() {
     let before = |result: &str| KTAP.replace(result, &format!("Oops: 0002 [#1]\n{result}"));
     assert!(is_red(&before("ok 1 list")));
+    let comment = |log: &str| log.replace("ok 2 sizes\n", "ok 2 sizes\n# no double fault\n");
+    assert!(is_red(&comment(&before("ok 1 list"))));
+    assert!(!is_red(&comment(KTAP)));
     assert!(!is_red(&before("    ok 1 push")), "a test may mean to");
 }
