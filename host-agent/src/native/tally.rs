@@ -110,9 +110,10 @@ impl<'a> Tally<'a> {
         } else if retries > 0 {
             remark(format!("it was retried {retries} time(s)"));
         }
-        if status == Status::NotRun && runs > 1 {
+        let was_only_interrupted = status == Status::NotRun && red_runs == 1;
+        if was_only_interrupted && runs > 1 {
             remark(format!("{} run(s) before that did not fail", runs - 1));
-        } else if status != Status::NotRun && red_runs > 0 && self.options.repeat > 1 {
+        } else if !was_only_interrupted && red_runs > 0 && self.options.repeat > 1 {
             remark(format!("it failed in {red_runs} of {runs} runs"));
         }
         Some(outcome)
