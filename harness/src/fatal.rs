@@ -6,10 +6,13 @@ use core::sync::atomic::{AtomicU8, Ordering};
 
 use kharness_protocol::event::{Cause, NoteKind};
 
-use crate::backtrace::{FATAL_DEPTH, Walk};
-use crate::report::wire::{self, Wire};
-use crate::report::{self, Note, Phrase, Place};
-use crate::{arch, fault, ledger, platform, round, runner, scratch};
+use crate::base::arch;
+use crate::base::backtrace::{FATAL_DEPTH, Walk};
+use crate::search::round;
+use crate::test::platform;
+use crate::test::report::wire::{self, Wire};
+use crate::test::report::{self, Note, Phrase, Place};
+use crate::{fault, ledger, runner, scratch};
 
 /// How many crashes the dying CPU has begun to report.
 static DEPTH: AtomicU8 = AtomicU8::new(0);

@@ -22,39 +22,29 @@
 //! broken. All of it may be called from any CPU and from interrupt handlers.
 #![no_std]
 
-mod arch;
-mod arena;
-mod backtrace;
-mod check;
-mod cleanup;
-#[cfg(all(feature = "defmt", feature = "enabled"))]
-mod defmt_logger;
+mod base;
 mod fatal;
 pub mod fault;
 pub mod ledger;
-mod lock;
 pub mod log;
-mod once;
-mod platform;
-pub mod qemu;
-pub mod race;
-mod registry;
-#[cfg(feature = "remote")]
-pub mod remote;
-mod report;
-mod round;
 mod runner;
 mod scratch;
+mod search;
+mod test;
 
-pub use check::{Conclusion, Result, Stop};
-pub use cleanup::defer;
 pub use fatal::{Fault, on_fault, on_panic};
 pub use kharness_macros::{setup, teardown, test};
 pub use ledger::{Tracked, expect_leak, ignore_leaks};
 pub use log::suppress_log;
-pub use platform::{Feature, Platform, Threads};
+#[cfg(feature = "remote")]
+pub use runner::remote;
 pub use runner::run;
 pub use scratch::{Scratch, scratch};
+pub use search::race;
+pub use test::check::{Conclusion, Result, Stop};
+pub use test::cleanup::defer;
+pub use test::platform::{Feature, Platform, Threads};
+pub use test::qemu;
 
 /// Whether this is a test build, that is, whether the cargo feature `enabled` is on.
 pub const ENABLED: bool = cfg!(feature = "enabled");
@@ -64,9 +54,9 @@ pub const ENABLED: bool = cfg!(feature = "enabled");
 pub mod __private {
     pub use kharness_protocol::registry::flags;
 
-    pub use crate::arena::StaticArena;
-    pub use crate::check::{Leave, Site, compared, failed, pending, skip};
+    pub use crate::base::arena::StaticArena;
     pub use crate::log::{check_logged, print};
-    pub use crate::registry::{Fixture, Stage, Test};
     pub use crate::runner::run_stage;
+    pub use crate::test::check::{Leave, Site, compared, failed, pending, skip};
+    pub use crate::test::registry::{Fixture, Stage, Test};
 }

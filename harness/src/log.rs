@@ -3,11 +3,11 @@
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::arena::{RAISE_LIMIT, Region};
-use crate::check::Site;
-use crate::lock::Lock;
-use crate::platform;
-use crate::report::{self, wire};
+use crate::base::arena::{RAISE_LIMIT, Region};
+use crate::base::lock::Lock;
+use crate::test::check::Site;
+use crate::test::platform;
+use crate::test::report::{self, wire};
 
 static LOG: Lock<Log> = Lock::new(Log {
     suppressed: heapless::Vec::new(),

@@ -7,11 +7,11 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use linked_list_allocator::Heap;
 
-use crate::arena::{RAISE_LIMIT, Region};
-use crate::lock::Lock;
-use crate::race::signal::unwatched;
-use crate::report::{Bucket, Note, Place};
+use crate::base::arena::{RAISE_LIMIT, Region};
+use crate::base::lock::Lock;
+use crate::base::signal::unwatched;
 use crate::runner;
+use crate::test::report::{Bucket, Note, Place};
 
 /// The size of the guard on each side of a buffer, and the buffer's alignment.
 const GUARD: usize = 64;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::host;
+use crate::os;
 
 /// The record of one image, in the user's cache folder.
 pub struct History(PathBuf);
@@ -14,7 +14,7 @@ impl History {
     pub fn of(image: &Path) -> Self {
         let image = image.canonicalize().unwrap_or_else(|_| image.to_owned());
         let hash = crc32fast::hash(image.as_os_str().as_encoded_bytes());
-        Self(host::cache_folder().join(format!("failed/{hash:08x}")))
+        Self(os::cache_folder().join(format!("failed/{hash:08x}")))
     }
 
     /// The tests that were red when they last ran.

@@ -7,9 +7,9 @@ pub mod cli;
 
 pub mod bazel;
 pub mod clipped;
+pub mod console;
 pub mod coverage;
 pub mod error;
-pub mod foreign;
 pub mod history;
 pub mod image;
 pub mod native;
@@ -20,11 +20,12 @@ pub mod select;
 pub mod shell;
 pub mod symbols;
 
+pub mod config;
 pub mod disk;
-pub mod host;
 pub mod machine;
-pub mod settings;
+pub mod os;
 pub mod uefi;
 
+pub mod backends;
 pub mod system;
-pub mod target;
+pub use backends as target;

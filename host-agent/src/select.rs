@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
+use crate::config::value::closest;
 use crate::error::{Error, Result};
 use crate::image::{Kernel, Test};
-use crate::settings::value::closest;
 
 /// What narrows a run. The default takes every test.
 #[derive(Clone, Debug, Default)]

@@ -6,10 +6,11 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use kharness_protocol::trail::failed_call;
 
 use super::{Site, trail};
-use crate::backtrace::{Trace, Walk};
-use crate::lock::Lock;
-use crate::report::{self, Bucket, Note, Phrase};
-use crate::{ledger, platform};
+use crate::base::backtrace::{Trace, Walk};
+use crate::base::lock::Lock;
+use crate::ledger;
+use crate::test::platform;
+use crate::test::report::{self, Bucket, Note, Phrase};
 
 const MOST_ARMED: usize = 8;
 

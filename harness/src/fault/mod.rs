@@ -30,8 +30,8 @@ use injector::{Armed, Target};
 pub(crate) use injector::{describe_fired, disarm_all, finish_test};
 pub use sweep::sweep;
 
-use crate::platform;
-use crate::report::{self, Bucket, Note, Place};
+use crate::test::platform;
+use crate::test::report::{self, Bucket, Note, Place};
 
 /// Allocations and reallocations through [`Tracked`](crate::Tracked).
 pub static HEAP: Site = Site::new("heap");

@@ -4,10 +4,11 @@ use kharness_protocol::trail::{REPLAY_KIND, Round};
 
 use super::injector::{self, Armed, Target};
 use super::trail;
-use crate::lock::Lock;
-use crate::report::{self, Bucket, Note, Place};
-use crate::round::{self, Search, Wanted};
-use crate::{Conclusion, platform};
+use crate::Conclusion;
+use crate::base::lock::Lock;
+use crate::search::round::{self, Search, Wanted};
+use crate::test::platform;
+use crate::test::report::{self, Bucket, Note, Place};
 
 /// Code that is still trying after this many failures in a row would try for ever.
 const MOST_FAILURES: u32 = 100_000;

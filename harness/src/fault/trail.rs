@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use kharness_protocol::trail::{CALL, FRAMES, ROUND, Round, SITE, SWEEP, WORDS};
 
-use crate::backtrace::{DEPTH, Trace};
+use crate::base::backtrace::{DEPTH, Trace};
 
 // Exported, or the compiler would drop what nothing in the kernel reads.
 #[cfg_attr(all(feature = "enabled", feature = "backtrace"), unsafe(no_mangle))]

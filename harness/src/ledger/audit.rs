@@ -5,9 +5,10 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::book::{BOOK, Book, OPEN, Record, Scope};
 use super::{HEAP, THREADS, quarantine};
-use crate::lock::Lock;
-use crate::report::{self, Bucket, Note, Phrase, Place};
-use crate::{platform, runner};
+use crate::base::lock::Lock;
+use crate::runner;
+use crate::test::platform;
+use crate::test::report::{self, Bucket, Note, Phrase, Place};
 
 /// Origins past this many are summed up. Each one shown costs a pass over the records.
 const ORIGINS_SHOWN: usize = 16;

@@ -6,12 +6,12 @@
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::quarantine::{self, Quarantine};
-use super::table::Table;
 use super::{HEAP, Ledger};
-use crate::arena::{self, Region};
-use crate::backtrace::{DEPTH, Trace, Walk};
-use crate::lock::Lock;
-use crate::report::{Bucket, Note, Place};
+use crate::base::arena::{self, Region};
+use crate::base::backtrace::{DEPTH, Trace, Walk};
+use crate::base::lock::Lock;
+use crate::base::table::Table;
+use crate::test::report::{Bucket, Note, Place};
 
 pub const RELEASED: isize = isize::MIN;
 const NO_ORIGIN: u16 = u16::MAX;

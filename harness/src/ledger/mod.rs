@@ -21,7 +21,6 @@ mod audit;
 mod book;
 mod permanent;
 mod quarantine;
-mod table;
 mod tracked;
 
 pub(crate) use audit::{close_round, close_test, open_round, open_test};
@@ -30,12 +29,10 @@ pub(crate) use book::install;
 pub(crate) use permanent::is_permanent;
 pub use permanent::permanent;
 pub(crate) use quarantine::check_in_crash;
-#[cfg(all(feature = "races", target_arch = "x86_64"))]
-pub(crate) use table::Table;
 pub use tracked::Tracked;
 
-use crate::backtrace::at_this_line;
-use crate::report::Bucket;
+use crate::base::backtrace::at_this_line;
+use crate::test::report::Bucket;
 
 static HEAP: Ledger = Ledger {
     name: "heap",

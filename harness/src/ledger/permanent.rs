@@ -2,8 +2,9 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::lock::Lock;
-use crate::{platform, report};
+use crate::base::lock::Lock;
+use crate::test::platform;
+use crate::test::report;
 
 const MOST_TASKS: usize = 8;
 

@@ -6,8 +6,8 @@ use core::alloc::Layout;
 use super::HEAP;
 use super::book::{BOOK, Book, RELEASED};
 use super::tracked::Inner;
-use crate::arena::{self, Region};
-use crate::backtrace::Walk;
+use crate::base::arena::{self, Region};
+use crate::base::backtrace::Walk;
 
 pub const ON: bool = crate::ENABLED && cfg!(feature = "red-zones");
 

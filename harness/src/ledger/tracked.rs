@@ -9,9 +9,10 @@ use core::ptr;
 use super::HEAP;
 use super::book::{self, BOOK, Record};
 use super::quarantine::{self, Freed, RED_ZONE, RedZone};
-use crate::backtrace::Walk;
-use crate::race::signal::HeapCall;
-use crate::{ENABLED, fault, registry};
+use crate::base::backtrace::Walk;
+use crate::base::signal::HeapCall;
+use crate::test::registry;
+use crate::{ENABLED, fault};
 
 /// Wraps a kernel's allocator, so that tests can make it fail and its leaks are found. It derefs
 /// to the allocator. Without the feature `enabled` it only forwards.

@@ -6,9 +6,12 @@ use kharness_protocol::frame::{self, DELIMITER, Key, MAX_BODY};
 use kharness_protocol::registry::flags;
 use kharness_protocol::request::{BLOCK_SIZE, Orders, Request, Span, empty_block};
 
-use crate::report;
-use crate::report::wire::{self, Wire};
-use crate::{Platform, platform, registry, round};
+use crate::Platform;
+use crate::search::round;
+use crate::test::platform;
+use crate::test::registry;
+use crate::test::report;
+use crate::test::report::wire::{self, Wire};
 
 #[repr(C, align(256))]
 struct Block([u8; BLOCK_SIZE]);

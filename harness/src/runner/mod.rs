@@ -1,6 +1,8 @@
 //! The runner: set-up, body, cleanup, teardown and ledgers for each test.
 
 mod hosted;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod standalone;
 
 use core::mem::MaybeUninit;
@@ -8,10 +10,15 @@ use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use kharness_protocol::registry::flags;
 
-use crate::once::Once;
-use crate::registry::{self, Fixture, Stage, Test};
-use crate::report::{self, Bucket, Note, Phrase, Place};
-use crate::{Platform, arena, backtrace, cleanup, fault, ledger, log, platform, round, scratch};
+use crate::base::arena;
+use crate::base::backtrace;
+use crate::base::once::Once;
+use crate::search::round;
+use crate::test::cleanup;
+use crate::test::platform;
+use crate::test::registry::{self, Fixture, Stage, Test};
+use crate::test::report::{self, Bucket, Note, Phrase, Place};
+use crate::{Platform, fault, ledger, log, scratch};
 
 static PHASE: AtomicU8 = AtomicU8::new(Phase::Between as u8);
 static TAINTED: AtomicBool = AtomicBool::new(false);
@@ -56,7 +63,7 @@ fn start(platform: Platform, mut arena: arena::Region) -> ! {
     ledger::install(arena::carve(&mut arena, size / 2));
     cleanup::install(arena::carve(&mut arena, (size / 8).min(1 << 20)));
     log::install(arena::carve(&mut arena, (size / 8).min(1 << 18)));
-    crate::race::install(&mut arena, size);
+    crate::search::race::install(&mut arena, size);
     scratch::install(arena);
     let platform = platform.install();
     RUNNER_TASK.set(platform::current_task());

@@ -6,8 +6,8 @@ use kharness_protocol::boot_conf::BootConf;
 use kharness_protocol::registry::flags;
 
 use crate::Platform;
-use crate::registry::{self, Test};
-use crate::report::{self, Bucket, Note, Place, wire};
+use crate::test::registry::{self, Test};
+use crate::test::report::{self, Bucket, Note, Place, wire};
 
 /// Two tests can share a name only inside one module, whose entries lie together.
 const NAMESAKE_WINDOW: usize = 64;

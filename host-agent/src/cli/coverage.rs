@@ -10,7 +10,8 @@ use crate::coverage::Coverage;
 use crate::coverage::page::{self, Census, Runs};
 use crate::error::{Error, Result, exit};
 use crate::image::Image;
-use crate::{host, policy};
+use crate::os;
+use crate::policy;
 
 const PAGE: &str = "kernel-test-coverage.md";
 const LCOV: &str = "lcov.info";
@@ -99,7 +100,7 @@ fn record(args: &Args, root: &Path, flags: &[String], is_whole: bool) -> Result<
         .args(flags)
         .args(&args.run_flags)
         .env_remove("KHARNESS_CATEGORY");
-    let output = host::tie_to_this_thread(&mut agent)
+    let output = os::tie_to_this_thread(&mut agent)
         .output()
         .map_err(|e| failed(&e))?;
     if is_whole {

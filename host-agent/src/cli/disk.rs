@@ -3,11 +3,11 @@
 use std::io::{self, Seek};
 use std::path::PathBuf;
 
+use crate::config::Settings;
 use crate::disk;
 use crate::error::{Error, Result, exit};
 use crate::image::{Format, Image};
 use crate::report::destination::Destination;
-use crate::settings::Settings;
 
 /// Writes a disk image that boots a kernel on a UEFI machine
 #[derive(clap::Args)]

@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
+use crate::config::{Arch, Boot, FILE_NAME, Settings};
 use crate::error::{Error, Result, exit};
 use crate::machine::qemu::launch::default_accel;
-use crate::settings::{Arch, Boot, FILE_NAME, Settings};
 use crate::{shell, uefi};
 
 /// The arguments of `kharness doctor`.

@@ -8,8 +8,8 @@ use super::parse::ConsoleArgs;
 use super::reports::{ReportArgs, Reports};
 use super::terminal::Style;
 use crate::bazel::Selection;
+use crate::console::{self, simulator};
 use crate::error::Result;
-use crate::foreign::{self, simulator};
 use crate::machine::Stop;
 use crate::machine::process::Process;
 
@@ -94,5 +94,5 @@ fn execute(args: Args, reports: &mut Reports) -> Result<Option<Stop>> {
     }
     reports.report_only(selection);
     let mut program = Process::new(command);
-    foreign::run_program(&mut program, &options, &mut |update| reports.update(update))
+    console::run_program(&mut program, &options, &mut |update| reports.update(update))
 }

@@ -8,7 +8,8 @@ use std::{env, fs, io};
 use include_dir::{Dir, DirEntry};
 
 use crate::error::{Error, Result, exit};
-use crate::{host, shell, uefi};
+use crate::os;
+use crate::{shell, uefi};
 
 const TARGET: &str = "x86_64-unknown-none";
 
@@ -81,7 +82,7 @@ fn agent() -> String {
     let own = env::current_exe().ok().filter(|own| {
         let mut candidates = env::split_paths(&path).map(|folder| folder.join("kharness"));
         let found = candidates.find(|program| program.is_absolute() && program.is_file());
-        !found.is_some_and(|program| host::same_file(&program, own))
+        !found.is_some_and(|program| os::same_file(&program, own))
     });
     own.map_or_else(|| "kharness".into(), |own| own.to_string_lossy().into())
 }

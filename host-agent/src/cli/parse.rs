@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::reports::{ReportArgs, Reports};
+use crate::console::{Decoder, Ending, Options};
 use crate::error::{Error, Result};
-use crate::foreign::{Decoder, Ending, Options};
-use crate::host;
+use crate::os;
 use crate::outcome::Update;
 
 /// Give the verdict of a console log: ZTest, KTAP, TAP, or kharness's own text
@@ -28,7 +28,7 @@ pub struct Args {
 #[command(about = None, long_about = None)]
 pub struct ConsoleArgs {
     /// Text that must appear for a pass, in place of PROJECT EXECUTION SUCCESSFUL
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = crate::settings::value::signature)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = crate::config::value::signature)]
     pub success_signature: Option<String>,
     /// Let a ZTest test pass though it caused a fatal error
     #[arg(long)]
@@ -73,9 +73,9 @@ pub fn run(args: Args) -> Result<u8> {
 fn decode(mut log: File, options: &Options, updates: &mut dyn FnMut(Update)) -> io::Result<()> {
     let (mut decoder, mut buffer) = (Decoder::new(options), vec![0; 64 * 1024]);
     let ending = loop {
-        if host::interrupted() {
+        if os::interrupted() {
             break Ending::Interrupted;
-        } else if host::wait_to_read(log.as_fd(), None, Duration::from_millis(100))? {
+        } else if os::wait_to_read(log.as_fd(), None, Duration::from_millis(100))? {
             let count = log.read(&mut buffer)?;
             if count == 0 {
                 break Ending::EndOfLog;

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use crate::config::Settings;
 use crate::error::{Result, exit};
 use crate::policy::{self, BreachKind, MARKER};
-use crate::settings::Settings;
 
 /// The arguments of `kharness policy`.
 #[derive(clap::Args)]

@@ -9,12 +9,13 @@ use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 
 use super::screen::Stream;
 use super::terminal::{Style, Terminal};
+use crate::bazel;
 use crate::error::{Error, Result};
+use crate::os;
 use crate::outcome::{Outcome, Status, Update};
 use crate::report::destination::Destination;
 use crate::report::verdict::{Entry, Verdict, is_run_entry};
 use crate::report::{Format, Report};
-use crate::{bazel, host};
 
 /// The flags that say how a run is reported.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -75,16 +76,16 @@ pub struct Reports {
 
 impl Reports {
     /// Checks the report paths and removes stale reports. No file among `inputs` is written to.
-    /// From here on, Ctrl-C only sets [`host::interrupted`].
+    /// From here on, Ctrl-C only sets [`os::interrupted`].
     pub fn open(args: &ReportArgs, inputs: &[&Path]) -> Result<Self> {
-        host::catch_interrupts();
+        os::catch_interrupts();
         let (mut files, mut refusal) = (Vec::<Report>::new(), None);
         let opened = Instant::now();
         let time_allowed = bazel::time_allowed();
         if let Some(time) = time_allowed {
             std::thread::spawn(move || {
                 std::thread::sleep(time);
-                host::interrupt();
+                os::interrupt();
             });
         }
         let console = bazel::console_file().and_then(|path| match File::create(&path) {
@@ -241,7 +242,7 @@ impl Reports {
 
     /// Repeats the failures, writes the files, prints the summary line and gives the exit code.
     pub fn finish(mut self) -> Result<u8> {
-        if host::interrupted()
+        if os::interrupted()
             && self
                 .time_allowed
                 .is_some_and(|time| self.opened.elapsed() >= time)
@@ -252,7 +253,7 @@ impl Reports {
             outcome.status = Status::TimedOut;
             self.update(Update::Finished(outcome));
         }
-        if let Some(entry) = self.verdict.conclude(host::interrupted()) {
+        if let Some(entry) = self.verdict.conclude(os::interrupted()) {
             self.publish(&entry);
         }
         if self.verdict.summary().total() == 0 {

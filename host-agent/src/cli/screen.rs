@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::host;
+use crate::os;
 use crate::report::text::inline;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -41,7 +41,7 @@ impl Stream {
 
     fn send(self, text: &str) -> io::Result<()> {
         let send = |out: &mut dyn Write| out.write_all(text.as_bytes()).and_then(|()| out.flush());
-        match (self, host::own_output()) {
+        match (self, os::own_output()) {
             (Self::Out, Some([own, _])) | (Self::Err, Some([_, own])) => send(&mut &*own),
             (Self::Out, None) => send(&mut io::stdout().lock()),
             (Self::Err, None) => send(&mut io::stderr().lock()),
@@ -114,19 +114,19 @@ impl State {
             && self.pending_for == Stream::Out
         {
             self.lost.get_or_insert(error);
-            host::interrupt();
+            os::interrupt();
         }
         self.pending.clear();
     }
 
     fn tick(&mut self) {
         // A run that prints nothing would not otherwise learn that its reader has gone.
-        if host::has_no_reader(io::stdout()) {
-            host::interrupt();
+        if os::has_no_reader(io::stdout()) {
+            os::interrupt();
         }
         self.send_pending();
         if self.progress_on.is_some() && self.progress.planned > 0 {
-            self.draw(self.progress.line(host::terminal_columns().unwrap_or(80)));
+            self.draw(self.progress.line(os::terminal_columns().unwrap_or(80)));
         }
     }
 

@@ -12,12 +12,12 @@ use super::libtest::{Format, LibtestArgs};
 use super::reports::{ReportArgs, Reports};
 use super::target::{Chosen, TargetArgs};
 use super::terminal::Style;
+use crate::backends::Launcher;
 use crate::error::{Error, Result, exit};
-use crate::host;
+use crate::os;
 use crate::outcome::Update;
 use crate::system::runner::{Runner, unmet};
 use crate::system::{Plugin, Suite, Test};
-use crate::target::Launcher;
 
 /// Runs system tests on a target
 #[derive(clap::Parser)]
@@ -68,8 +68,8 @@ impl Suite {
         if code != exit::PASSED {
             // A `main` that drops our result must not turn the run green.
             _ = std::io::Write::flush(&mut std::io::stdout());
-            match host::attempt_to_end() {
-                Some(_) => host::exit_at_once(code),
+            match os::attempt_to_end() {
+                Some(_) => os::exit_at_once(code),
                 None => std::process::exit(code.into()),
             }
         }

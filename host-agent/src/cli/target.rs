@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use clap::Parser;
 
+use crate::backends::{BOOT_TIMEOUT, Launcher, Secrets, Streams, Target, TargetOptions};
+use crate::config::{Boot, Settings};
 use crate::error::{Error, Result, exit};
-use crate::host;
 use crate::machine::device::{Device, DeviceOptions};
-use crate::settings::{Boot, Settings};
-use crate::target::{BOOT_TIMEOUT, Launcher, Secrets, Streams, Target, TargetOptions};
+use crate::os;
 
 /// The flags that choose a target.
 #[derive(Clone, clap::Args)]
@@ -165,7 +165,7 @@ fn serve(request: Request, chosen: &Chosen) -> Result<u8> {
             return Ok(exit::PASSED);
         }
     };
-    host::catch_interrupts();
+    os::catch_interrupts();
     let mut target = Target::attach(&mut *launcher, chosen.boot_timeout)?;
     for operation in operations {
         match operation {

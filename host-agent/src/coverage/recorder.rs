@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 
-use crate::host::PrivateFile;
+use crate::os::PrivateFile;
 
 /// An instruction that ran.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::host::{self, PrivateFile};
+use crate::os::{self, PrivateFile};
 
 const CHUNK: usize = 64 * 1024;
 
@@ -27,7 +27,7 @@ pub fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
     to.set_len(size)?;
     let (mut buffer, zeros) = (vec![0; CHUNK], vec![0; CHUNK]);
     let mut position = 0;
-    while let Some(start) = host::seek_data(from, position)? {
+    while let Some(start) = os::seek_data(from, position)? {
         let chunk = &mut buffer[..size.saturating_sub(start).min(CHUNK as u64) as usize];
         if chunk.is_empty() {
             break;

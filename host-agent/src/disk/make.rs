@@ -8,7 +8,7 @@ use gpt::mbr::ProtectiveMBR;
 
 use super::partition::{Partition, SECTOR};
 use crate::error::Result;
-use crate::host::PrivateFile;
+use crate::os::PrivateFile;
 
 const MIB: u64 = 1 << 20;
 /// Room for FAT's tables and for the user's own edits. It takes no space until it is written.

@@ -13,8 +13,8 @@ use std::path::Path;
 
 use kharness_protocol::boot_conf::{self, BootConf};
 
+use crate::config::Boot;
 use crate::error::{Error, Result};
-use crate::settings::Boot;
 pub(crate) use copy::copy_sparse;
 pub use copy::private_copy;
 use layout::Layout;

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 
 use super::{Image, Kernel};
 use crate::error::{Error, Result};
-use crate::host;
+use crate::os;
 
 /// The name of the static that each test becomes, which its library's metadata holds.
 const TEST_STATIC: &[u8] = b"__KHARNESS_TEST";
@@ -111,7 +111,7 @@ fn original_of(image: &Path, profile: &Path) -> Option<PathBuf> {
     let folder = image.parent().filter(|folder| *folder != profile);
     let files = fs::read_dir(folder.map_or_else(|| profile.join("deps"), Path::to_owned)).ok()?;
     let mut paths = files.flatten().map(|file| file.path());
-    paths.find(|path| build_hash(path).is_some() && host::same_file(path, image))
+    paths.find(|path| build_hash(path).is_some() && os::same_file(path, image))
 }
 
 fn units(profile: &Path) -> Vec<Unit> {

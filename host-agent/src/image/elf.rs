@@ -6,7 +6,7 @@ use kharness_protocol::request;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Architecture, Object, ObjectSection, ObjectSegment, SectionKind};
 
-use crate::settings::Arch;
+use crate::config::Arch;
 
 /// A parsed ELF file whose segments all lie inside it.
 pub struct Elf<'a> {

@@ -11,7 +11,7 @@ use kharness_protocol::request::{BLOCK_SIZE, MAGIC};
 use super::elf::Elf;
 use super::{ELF_MAGIC, Image};
 use crate::error::{Error, Result};
-use crate::host;
+use crate::os;
 
 /// The kernel, if it lies there in one piece, and the offset of each request block.
 pub fn search(disk: &Image) -> Result<(Option<Elf<'_>>, Vec<u64>)> {
@@ -46,7 +46,7 @@ fn scan(disk: &Image) -> io::Result<(Vec<u64>, Vec<u64>)> {
     const PIECE: u64 = 1 << 20;
     let (mut headers, mut blocks, mut piece) = (Vec::new(), Vec::new(), Vec::new());
     let mut position = 0;
-    while let Some(start) = host::seek_data(&disk.file, position)? {
+    while let Some(start) = os::seek_data(&disk.file, position)? {
         piece.clear();
         if (&disk.file)
             .take(PIECE + BLOCK_SIZE as u64)

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use kharness_protocol::request::{BLOCK_SIZE, BODY_OFFSET};
 use memmap2::Mmap;
 
+use crate::config::Arch;
 use crate::error::{Error, Result};
-use crate::settings::Arch;
 pub use catalog::{Kernel, Test};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";

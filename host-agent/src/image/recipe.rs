@@ -12,11 +12,11 @@ use kharness_protocol::request::BLOCK_SIZE;
 use super::elf::{Elf, Entry};
 use super::{Format, Image};
 use crate::clipped::Clipped;
+use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::host;
 use crate::machine::process::{Child, Output};
 use crate::machine::{Reading, Stop};
-use crate::settings::Settings;
+use crate::os;
 
 /// The variable that names the kernel's ELF file.
 const INPUT: &str = "KHARNESS_ELF";
@@ -64,8 +64,8 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
         };
         Error::cannot_run(cause, help)
     };
-    host::catch_interrupts();
-    let folder = host::private_folder().map_err(trouble)?;
+    os::catch_interrupts();
+    let folder = os::private_folder().map_err(trouble)?;
     let [input, output] = ["kernel.elf", "image"].map(|name| folder.path().join(name));
     let (bytes, stamp) = stamped(&kernel.elf()?);
     fs::write(&input, bytes).map_err(trouble)?;
@@ -120,7 +120,7 @@ fn run_to_its_end(mut command: Command) -> io::Result<(Stop, String)> {
     command.stdin(Stdio::null());
     let mut child = Child::spawn(command, Output::Merged)?;
     let (mut said, buffer) = (Clipped::default(), &mut [0; 4096]);
-    while !host::interrupted() {
+    while !os::interrupted() {
         match child.read(buffer, Duration::from_millis(100))? {
             Reading::Bytes(count) => said.push(&buffer[..count]),
             Reading::Quiet => {}

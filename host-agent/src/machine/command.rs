@@ -9,8 +9,8 @@ use super::device::{Commands, ImageCopy};
 use super::process::{Child, Output};
 use super::user_command::UserCommand;
 use super::{Machine, Reading, Stop};
+use crate::backends::program::unstartable;
 use crate::error::{Error, Result};
-use crate::target::program::unstartable;
 
 /// How much of the end of its standard error is shown.
 const COMPLAINTS: u64 = 4096;

@@ -13,11 +13,11 @@ use super::Machine;
 use super::command::CommandMachine;
 use super::serial::SerialMachine;
 use super::user_command::UserCommand;
+use crate::backends::Deadline;
+use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::host::Claim;
 use crate::image::{Image, Kernel};
-use crate::settings::Settings;
-use crate::target::Deadline;
+use crate::os::Claim;
 
 /// Which device to use. Each flag is also a key of `[device]` in `kharness.toml`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
@@ -215,7 +215,7 @@ impl ImageCopy {
         let path = std::path::absolute(folder.path()).map_err(|e| uncopied(original, e))?;
         Ok(Self {
             original: original.to_owned(),
-            contents: crate::host::path_of(&image.file),
+            contents: crate::os::path_of(&image.file),
             blocks: kernel
                 .map(|kernel| kernel.blocks.clone())
                 .unwrap_or_default(),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::{Machine, Reading, Stop};
 use crate::error::{Error, Result};
-use crate::host::{self, ProcessGroup};
+use crate::os::{self, ProcessGroup};
 
 /// How often we ask whether the program has ended, if its children keep the console open.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -46,7 +46,7 @@ impl Child {
         if output == Output::Merged {
             command.stderr(writer.try_clone()?);
         }
-        let mut process = host::tie_to_this_thread(command.stdout(writer)).spawn()?;
+        let mut process = os::tie_to_this_thread(command.stdout(writer)).spawn()?;
         let mut child = Self {
             input: process.stdin.take(),
             process,
@@ -102,7 +102,7 @@ impl Child {
                 (None, Some(console)) => {
                     let input = self.input.as_ref().filter(|_| !self.unsent.is_empty());
                     let wait = left.min(LOOK_EVERY);
-                    if host::wait_to_read(console.as_fd(), input.map(AsFd::as_fd), wait)? {
+                    if os::wait_to_read(console.as_fd(), input.map(AsFd::as_fd), wait)? {
                         match console.read(buffer)? {
                             0 => self.console = None,
                             count => return Ok(Reading::Bytes(count)),
@@ -111,7 +111,7 @@ impl Child {
                     }
                 }
             }
-            if began.elapsed() >= timeout || host::interrupted() {
+            if began.elapsed() >= timeout || os::interrupted() {
                 return Ok(Reading::Quiet);
             }
         }

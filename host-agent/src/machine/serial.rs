@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::device::{Commands, ImageCopy, take_turn};
 use super::{Machine, Reading};
+use crate::backends::Deadline;
 use crate::error::{Error, Result};
-use crate::host;
-use crate::target::Deadline;
+use crate::os;
 
 /// How long a USB port may be gone, as it is while some boards reset.
 const ABSENCE: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub(super) struct SerialMachine {
     /// The request in the image that the board holds.
     flashed: Option<Vec<u8>>,
     unsent: Vec<u8>,
-    claim: Option<host::Claim>,
+    claim: Option<os::Claim>,
 }
 
 impl SerialMachine {
@@ -49,7 +49,7 @@ impl SerialMachine {
     }
 
     fn open(&self) -> Result<File> {
-        host::open_serial_port(&self.path, self.baud).map_err(|error| {
+        os::open_serial_port(&self.path, self.baud).map_err(|error| {
             let help = match error.kind() {
                 ErrorKind::PermissionDenied => "join the group that owns it, often `dialout`",
                 _ => "connect the board, and name its port, such as /dev/ttyUSB0",
@@ -102,7 +102,7 @@ impl SerialMachine {
             }
         }
         let writable = (!unsent.is_empty()).then(|| port.as_fd());
-        if buffer.is_empty() || !host::wait_to_read(port.as_fd(), writable, wait)? {
+        if buffer.is_empty() || !os::wait_to_read(port.as_fd(), writable, wait)? {
             return Ok(Reading::Quiet);
         }
         match port.read(buffer) {

@@ -17,9 +17,9 @@ use super::post_mortem::{self, Death};
 use super::transcript::{Evidence, Hello, State};
 use super::{Message, Options};
 use crate::error::{Error, Result};
-use crate::host;
 use crate::image::Kernel;
 use crate::machine::{Machine, Reading, Stop};
+use crate::os;
 use crate::outcome::{Status, Update};
 
 /// How often interrupts are looked for, and how long a test runs before it is shown as running.
@@ -252,7 +252,7 @@ impl<'a> Driver<'a> {
             }
         }
         let in_a_test = flight.transcript.running().is_some();
-        Ok((host::interrupted() && in_a_test).then_some(Death::Interrupted))
+        Ok((os::interrupted() && in_a_test).then_some(Death::Interrupted))
     }
 
     /// How long the kernel may now go without progress.

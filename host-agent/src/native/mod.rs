@@ -28,9 +28,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::host;
 use crate::image::Kernel;
 use crate::machine::Machine;
+use crate::os;
 use crate::outcome::{Status, Update};
 use crate::select::Shard;
 use crate::symbols::Symbols;
@@ -195,7 +195,7 @@ impl Session<'_> {
         }
         let why = match &error {
             Some(_) => "the run could not go on",
-            None if host::interrupted() => "the run was interrupted",
+            None if os::interrupted() => "the run was interrupted",
             None => "the run stopped at its first failure",
         };
         let mut finish = |outcome: Option<_>| outcome.map(Update::Finished).map(&mut *updates);

@@ -13,9 +13,9 @@ use super::post_mortem::{self, Death};
 use super::transcript::Evidence;
 use super::{Message, Options};
 use crate::error::Result;
-use crate::host;
 use crate::image::Kernel;
 use crate::machine::Stop;
+use crate::os;
 use crate::outcome::Status;
 
 /// A kernel that gets nowhere this many times in a row ends the run.
@@ -37,7 +37,7 @@ pub struct Worker<'a> {
 
 impl Worker<'_> {
     fn should_stop(stopped: &AtomicBool) -> bool {
-        stopped.load(Ordering::Relaxed) || host::interrupted()
+        stopped.load(Ordering::Relaxed) || os::interrupted()
     }
 
     /// Runs every job, unless the run is stopped first.

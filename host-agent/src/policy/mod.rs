@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 use wildmatch::WildMatch;
 
+use crate::config::Policy;
 use crate::error::{Error, Result};
-use crate::settings::Policy;
 use imports::Imports;
 pub use opt_out::MARKER;
 pub use scan::Scan;

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::host::same_file;
+use crate::os::same_file;
 
 pub enum Destination {
     /// A regular file, which appears by a rename, with the permissions of the one before it.

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use crate::backends::Secrets;
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
-use crate::host::Diversion;
+use crate::os::Diversion;
 use crate::outcome::Update;
-use crate::target::Secrets;
 
 /// A line waits for its end, so that no secret is cut in two, unless it grows to this length.
 const LONGEST_LINE: usize = 1 << 20;

@@ -28,7 +28,7 @@ mod test;
 /// The parser that custom targets and plugins declare their flags with.
 pub use clap;
 
-pub use crate::target::{Capability, Target};
+pub use crate::backends::{Capability, Target};
 pub use suite::{Plugin, Suite};
 pub use test::{Test, TestResult};
 

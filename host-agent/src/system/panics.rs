@@ -5,8 +5,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
+use crate::backends::lock;
 use crate::outcome::{Finding, Place};
-use crate::target::lock;
 
 /// The panics that nobody has asked for yet, with the thread of each.
 static PANICS: Mutex<Vec<(ThreadId, Finding)>> = Mutex::new(Vec::new());

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use super::journal::Journal;
 use super::panics::{self, Recording};
 use super::{Plugin, Target, Test};
+use crate::backends::{Backend, Deadline, Launcher, Secrets, fresh_backend};
 use crate::error::{Error, Result};
-use crate::host;
+use crate::os;
 use crate::outcome::{Finding, FindingKind, Outcome, Status, Update};
-use crate::target::{Backend, Deadline, Launcher, Secrets, fresh_backend};
 
 /// How long a test that is out of time may take to say what it was waiting for.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -54,9 +54,8 @@ impl Runner<'_> {
         for test in tests {
             let mut outcome = Outcome::new(&test.name, &test.category, Status::Passed);
             outcome.place = Some(test.place.clone());
-            let is_over = host::interrupted()
-                || host::attempt_to_end().is_some()
-                || (is_red && self.fail_fast);
+            let is_over =
+                os::interrupted() || os::attempt_to_end().is_some() || (is_red && self.fail_fast);
             let mut backend = None;
             if self.reason_to_skip(test).is_none() && !is_over {
                 backend = Some(self.prepare(used.take())?);
@@ -83,7 +82,7 @@ impl Runner<'_> {
             is_red |= outcome.status.is_red();
             updates(Update::Finished(outcome));
         }
-        let unblamed = host::attempt_to_end().filter(|_| !is_red);
+        let unblamed = os::attempt_to_end().filter(|_| !is_red);
         let unblamed =
             unblamed.map(|how| Finding::problem(format!("a test's thread ran on: {how}")));
         let torn_down = panics::catch(|| drop(used)).err().or(unblamed);
@@ -155,7 +154,7 @@ impl Runner<'_> {
         let mut target = target.clone();
         target.deadline = match is_before {
             true => Deadline::after(self.timeout),
-            false if host::interrupted() => Deadline::despite_interrupts(Duration::from_secs(5)),
+            false if os::interrupted() => Deadline::despite_interrupts(Duration::from_secs(5)),
             false => Deadline::after(self.timeout.max(WIND_DOWN)),
         };
         let log: &mut dyn Write = &mut &*journal.file;
@@ -226,16 +225,16 @@ fn run_body(
         let wait = deadline.tick("the test");
         match ended.recv_timeout(*wait.as_ref().unwrap_or(&LAST_WORDS)) {
             Ok(ended) => break ended,
-            Err(_) if host::attempt_to_end().is_some() => break (None, false),
+            Err(_) if os::attempt_to_end().is_some() => break (None, false),
             Err(mpsc::RecvTimeoutError::Timeout) if wait.is_ok() => meanwhile(),
             Err(_) => break (None, true),
         }
     };
     outcome.time = began.elapsed();
-    if let Some(how) = host::attempt_to_end() {
+    if let Some(how) = os::attempt_to_end() {
         outcome.status = Status::Crashed;
         outcome.findings.push(Finding::problem(how));
-    } else if is_late && host::interrupted() {
+    } else if is_late && os::interrupted() {
         outcome
             .findings
             .push(Finding::problem("the run was interrupted"));

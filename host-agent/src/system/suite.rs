@@ -6,8 +6,8 @@ use clap::{ArgMatches, Args, Command};
 
 use super::log_plugin::CaptureLog;
 use super::{Result, Target, Test};
+use crate::backends::Launcher;
 use crate::error::Error;
-use crate::target::Launcher;
 
 /// Something that is done around each test, on any target.
 ///

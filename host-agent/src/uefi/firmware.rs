@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::config::{Arch, Settings};
 use crate::error::{Error, Result};
-use crate::settings::{Arch, Settings};
 
 const DESCRIPTIONS: [&str; 3] = [
     "/etc/qemu/firmware",

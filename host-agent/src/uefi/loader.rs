@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::error::{Error, Result};
-use crate::host;
+use crate::os;
 
 /// The Rust target that the loader is built for.
 pub const LOADER_TARGET: &str = "x86_64-unknown-uefi";
@@ -50,7 +50,7 @@ pub fn loader() -> Result<Vec<u8>> {
     }
     let mut version = DefaultHasher::new();
     SOURCE.hash(&mut version);
-    let cache = host::cache_folder();
+    let cache = os::cache_folder();
     let built = cache.join(format!("loader-{:016x}.efi", version.finish()));
     if let Ok(loader) = fs::read(&built) {
         return Ok(loader);
@@ -118,7 +118,7 @@ fn compile(project: &Path) -> Result<PathBuf> {
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
     cargo.env("RUSTUP_TOOLCHAIN", toolchain_with(LOADER_TARGET)?);
     cargo.current_dir(project).stdin(Stdio::null());
-    let output = host::tie_to_this_thread(&mut cargo)
+    let output = os::tie_to_this_thread(&mut cargo)
         .output()
         .map_err(|error| no_rust(LOADER_TARGET, error))?;
     if !output.status.success() {

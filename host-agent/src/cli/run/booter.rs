@@ -1,12 +1,12 @@
 //! What boots the image: QEMU, or a device in its place.
 
 use super::Args;
+use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::image::{Image, Kernel};
 use crate::machine::Machine;
 use crate::machine::device::{Device, ImageCopy};
 use crate::machine::qemu::{Launch, Qemu};
-use crate::settings::Settings;
 
 pub enum Booter<'a> {
     Qemu(&'a Launch<'a>),

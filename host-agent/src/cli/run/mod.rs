@@ -10,6 +10,8 @@ use std::time::Duration;
 use kharness_protocol::boot_conf;
 
 use super::reports::Reports;
+use crate::config::{Boot, Settings};
+use crate::console;
 use crate::error::{Error, Result, exit};
 use crate::history::History;
 use crate::image::{Format, Image, Kernel, cargo, recipe};
@@ -17,8 +19,7 @@ use crate::machine::qemu::Launch;
 use crate::machine::qemu::launch::Files;
 use crate::native::{self, Session};
 use crate::outcome::Update;
-use crate::settings::{Boot, Settings};
-use crate::{bazel, foreign, select, shell};
+use crate::{bazel, select, shell};
 pub use args::{Args, Which};
 use booter::Booter;
 use lcov::LcovFile;
@@ -134,7 +135,7 @@ fn run_booted(
         (Some(timeout), None) => timeout.saturating_add(boot_timeout / 4),
         _ => boot_timeout,
     };
-    let options = foreign::Options {
+    let options = console::Options {
         timeout: native::scaled(timeout, args.how.timeout_scale),
         boot_timeout: native::scaled(boot_timeout, args.how.timeout_scale),
         success_signature: settings.success_signature.clone(),
@@ -143,7 +144,7 @@ fn run_booted(
             || matches!(booter, Booter::Qemu(launch) if !launch.arch.is_x86()),
         ..args.place.console.options()
     };
-    foreign::run(&mut *booter.machine()?, &options, &mut |u| {
+    console::run(&mut *booter.machine()?, &options, &mut |u| {
         reports.update(u)
     })
 }

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use crate::cli::run;
 use crate::error::{Result, exit};
-use crate::host;
 use crate::image::{Image, recipe};
 use crate::machine::qemu::{Launch, Medium};
+use crate::os;
 
 /// What QEMU exits with after a kernel has written 0x10, for success, to `isa-debug-exit`.
 const DEBUG_EXIT_SUCCESS: i32 = 33;
@@ -22,8 +22,8 @@ pub fn boot(args: &run::Args) -> Result<u8> {
     qemu.arg("-no-reboot");
     qemu.args(launch.arguments(&medium.paths()));
     // QEMU stays in the terminal's process group, takes Ctrl-C itself and restores the terminal.
-    host::catch_interrupts();
-    let status = host::die_with_this_thread(&mut qemu).status();
+    os::catch_interrupts();
+    let status = os::die_with_this_thread(&mut qemu).status();
     Ok(match status.map_err(|e| launch.missing(&e))?.code() {
         Some(DEBUG_EXIT_SUCCESS) => exit::PASSED,
         Some(code) => code as u8,

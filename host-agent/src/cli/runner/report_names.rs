@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::cli::run;
-use crate::host;
+use crate::os;
 
 /// Changes the names of the files that `args` ask for, where that is needed.
 pub fn keep_apart(args: &mut run::Args) {
@@ -27,13 +27,13 @@ pub fn keep_apart(args: &mut run::Args) {
             // Each test is a process there, and nextest writes the report of them all.
             *wanted = None;
         } else if std::env::var_os("CARGO_MANIFEST_DIR").is_some() {
-            *wanted = Some(claim(path, &program, &host::parent_identity()));
+            *wanted = Some(claim(path, &program, &os::parent_identity()));
         }
     }
 }
 
 fn claim(path: PathBuf, program: &str, cargo: &str) -> PathBuf {
-    let folder = host::cache_folder().join("reports");
+    let folder = os::cache_folder().join("reports");
     let hash = crc32fast::hash(path.as_os_str().as_encoded_bytes());
     let record = folder.join(format!("{hash:08x}"));
     let named_for = |program: &str| {

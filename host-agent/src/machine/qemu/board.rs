@@ -1,7 +1,7 @@
 //! The machine that QEMU emulates: what the settings say, and else what fits the kernel.
 
+use crate::config::{Arch, Boot, Settings};
 use crate::image::elf::Elf;
-use crate::settings::{Arch, Boot, Settings};
 
 const DEFAULT_MEMORY_MIB: u32 = 256;
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::host;
+use crate::os;
 
 pub struct Debugger {
     pub breakpoint: u64,
@@ -25,7 +25,7 @@ impl Debugger {
     pub fn new(breakpoint: u64) -> io::Result<Self> {
         Ok(Self {
             breakpoint,
-            folder: host::private_socket_folder()?,
+            folder: os::private_socket_folder()?,
             stub: None,
         })
     }
@@ -45,7 +45,7 @@ impl Debugger {
         let mut tries = 0..3000;
         let stream = loop {
             match UnixStream::connect(self.socket()) {
-                Err(_) if tries.next().is_some() && !host::interrupted() => {
+                Err(_) if tries.next().is_some() && !os::interrupted() => {
                     std::thread::sleep(Duration::from_millis(10));
                 }
                 connected => break connected?,
@@ -79,7 +79,7 @@ impl Debugger {
     /// The socket, once, when the guest has stopped at the breakpoint.
     pub fn hand_over(&mut self) -> Option<PathBuf> {
         let stub = self.stub.as_mut()?;
-        while host::wait_to_read(stub.get_ref().as_fd(), None, Duration::ZERO).ok()? {
+        while os::wait_to_read(stub.get_ref().as_fd(), None, Duration::ZERO).ok()? {
             let bytes = stub.fill_buf().ok().filter(|bytes| !bytes.is_empty())?;
             let (stopped, count) = (bytes.contains(&b'#'), bytes.len());
             stub.consume(count);

@@ -9,11 +9,12 @@ use std::sync::Mutex;
 use super::board::{Board, Guest};
 use object::Object;
 
+use crate::config::{Arch, Boot, Settings};
 use crate::error::{Error, Result};
 use crate::image::elf::{Elf, Entry, multiboot_flags};
 use crate::image::{Format, Image, Kernel};
-use crate::settings::{Arch, Boot, Settings};
-use crate::{disk, host, uefi};
+use crate::os;
+use crate::{disk, uefi};
 
 /// The harness's line, which is the first serial port unless the user's arguments place it.
 const CONSOLE: &str = "chardev:console";
@@ -258,7 +259,7 @@ impl<'a> Launch<'a> {
 /// KVM where hardware backs it. Without, kernel code runs hundreds of times slower than under TCG.
 pub fn default_accel(arch: Arch) -> &'static str {
     match arch {
-        Arch::X86_64 | Arch::I386 if host::has_hardware_kvm() => "kvm",
+        Arch::X86_64 | Arch::I386 if os::has_hardware_kvm() => "kvm",
         _ => "tcg",
     }
 }

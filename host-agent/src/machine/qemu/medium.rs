@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 use kharness_protocol::request::BODY_OFFSET;
 
 use super::launch::{Files, Launch};
+use crate::config::Boot;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::host::{self, PrivateFile};
 use crate::image::Format;
-use crate::settings::Boot;
+use crate::os::{self, PrivateFile};
 
 /// The files of one machine.
 pub struct Medium {
@@ -37,7 +37,7 @@ impl Medium {
     pub fn prepare(launch: &Launch, request: &[u8]) -> Result<Self> {
         let offsets = launch.blocks.iter().map(|block| block + BODY_OFFSET as u64);
         if launch.image.format == Format::Disk && launch.boot != Boot::Direct {
-            let image = disk::private_copy(&host::path_of(&launch.image.file))?;
+            let image = disk::private_copy(&os::path_of(&launch.image.file))?;
             for offset in offsets {
                 image.0.write_all_at(request, offset).map_err(no_copy)?;
             }

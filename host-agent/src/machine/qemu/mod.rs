@@ -21,10 +21,10 @@ use kharness_protocol::request::BODY_OFFSET;
 use super::process::{Child, Output};
 use super::{CpuState, FirstException, Machine, Reading, Stop};
 use crate::clipped::Clipped;
+use crate::config::Boot;
 use crate::error::{Error, Result};
-use crate::host::{self, PrivateFile};
 use crate::image::Format;
-use crate::settings::Boot;
+use crate::os::{self, PrivateFile};
 use gdb::Debugger;
 pub use launch::Launch;
 pub use medium::Medium;
@@ -94,7 +94,7 @@ impl<'a> Qemu<'a> {
     fn spawn(&mut self) -> Result<()> {
         self.running = None;
         let mut command = Command::new(&self.launch.program);
-        host::tune_allocator(&mut command);
+        os::tune_allocator(&mut command);
         let files = self.medium.as_ref().map(Medium::paths).unwrap_or_default();
         command.args(self.launch.arguments(&files));
         command.args(["-action", "reboot=shutdown,shutdown=pause"]);

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::host::{self, PrivateFile};
 use crate::machine::Stop;
+use crate::os::{self, PrivateFile};
 
 /// QEMU answers in microseconds, unless it is itself stuck.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ impl Snapshot {
         // Opened anew, so that each process reads from its own position.
         let file = std::fs::File::open(self.file.path())?;
         command.args(["-incoming", &format!("fd:{}", file.as_raw_fd())]);
-        host::give_fd(command, file.into());
+        os::give_fd(command, file.into());
         Ok(())
     }
 }
@@ -62,7 +62,7 @@ impl Monitor {
             &format!("socket,id=monitor,fd={}", far.as_raw_fd()),
         ]);
         command.args(["-mon", "chardev=monitor,mode=control"]);
-        host::give_fd(command, OwnedFd::from(far));
+        os::give_fd(command, OwnedFd::from(far));
         let mut monitor = Self {
             socket: BufReader::new(near),
             version: [0; 2],
@@ -149,7 +149,7 @@ impl Monitor {
     /// How the guest has stopped, if it has. Does not wait.
     pub fn stop(&mut self) -> Option<Stop> {
         while (!self.socket.buffer().is_empty()
-            || host::wait_to_read(self.socket.get_ref().as_fd(), None, Duration::ZERO)
+            || os::wait_to_read(self.socket.get_ref().as_fd(), None, Duration::ZERO)
                 .unwrap_or(false))
             && self.receive().is_ok()
         {}
@@ -190,7 +190,7 @@ impl Monitor {
             (self.version >= FILE_URIS_SINCE).then(|| format!("file:{}", file.path().display()));
         if uri.is_none() {
             let getfd = line("getfd", &json!({"fdname": "snapshot"}));
-            host::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), file.0.as_fd())?;
+            os::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), file.0.as_fd())?;
             self.unanswered += 1;
         }
         self.migration_ended = None;

@@ -13,7 +13,7 @@ use object::LittleEndian;
 use object::elf::{FileHeader64, PF_W, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use crate::host::PrivateFile;
+use crate::os::PrivateFile;
 
 const MEBIBYTE: u64 = 1 << 20;
 

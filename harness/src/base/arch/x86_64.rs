@@ -1,0 +1,48 @@
+//! x86_64, in ring 0.
+
+use core::arch::asm;
+
+use crate::base::signal;
+
+const TRAP_FLAG: usize = 1 << 8;
+const INTERRUPT_FLAG: usize = 1 << 9;
+
+/// From a frame pointer to the caller's, in words. The return address follows it.
+pub const FRAME_RECORD: isize = 0;
+
+#[inline(always)]
+pub fn frame_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, rbp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+#[inline(always)]
+pub fn mask_interrupts() -> usize {
+    let flags: usize;
+    let trap_flag = signal::hide();
+    // SAFETY: masking interrupts breaks no invariant, and the stack is left as it was.
+    unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags) };
+    flags | trap_flag
+}
+
+#[inline(always)]
+pub fn restore_interrupts(flags: usize) {
+    // SAFETY: each flag was set before `mask_interrupts`.
+    unsafe {
+        if !signal::SEARCHABLE {
+            if flags & INTERRUPT_FLAG != 0 {
+                asm!("sti", options(nostack));
+            }
+        } else if flags & (INTERRUPT_FLAG | TRAP_FLAG) != 0 {
+            // The first trap comes one instruction after the flag is set.
+            asm!("push {}", "popfq", "nop", in(reg) flags);
+        }
+    }
+}
+
+pub fn sleep() {
+    // SAFETY: only waits.
+    unsafe { asm!("hlt", options(nomem, nostack)) };
+}

@@ -1,0 +1,9 @@
+//! The base layer: the processor, the lock, the arena, tables and backtraces. It uses no other.
+
+pub mod arch;
+pub mod arena;
+pub mod backtrace;
+pub mod lock;
+pub mod once;
+pub mod signal;
+pub mod table;

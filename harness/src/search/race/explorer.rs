@@ -1,0 +1,130 @@
+//! The entry to a race search, on every processor.
+
+use crate::Conclusion;
+use crate::test::report::{Bucket, Note, Place};
+
+/// Runs `a` and `b` as if on two CPUs, under every schedule with up to two preemptions, fewest
+/// first. Each schedule gets a new state from `setup`, and is followed by `verify`, its deferred
+/// actions and a check of every ledger. The search ends at the first schedule that goes wrong.
+///
+/// The code needs no changes: the sides are single-stepped, and preempted wherever they touch the
+/// same memory. They must do the same whenever they are given the same schedule.
+///
+/// It needs x86_64 and the cargo feature `races`, and skips the test without them.
+///
+/// ```
+/// use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+/// use kharness::{check_eq, race};
+///
+/// #[kharness::test]
+/// fn no_hit_is_lost() {
+///     let hit = |hits: &AtomicU32| hits.store(hits.load(SeqCst) + 1, SeqCst);
+///     race::explore(|| AtomicU32::new(0), hit, hit, |hits| check_eq!(hits.load(SeqCst), 2));
+/// }
+/// ```
+#[track_caller]
+pub fn explore<S: Sync, A: Conclusion, B: Conclusion, V: Conclusion>(
+    setup: impl Fn() -> S,
+    a: impl Fn(&S) -> A + Sync,
+    b: impl Fn(&S) -> B + Sync,
+    verify: impl Fn(&S) -> V,
+) {
+    Explorer::new().explore(setup, a, b, verify);
+}
+
+/// [`explore`] with other limits.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "call `explore` on it"]
+pub struct Explorer {
+    pub(super) preemptions: u32,
+    pub(super) budget: u32,
+}
+
+/// One side's code: `entry(closure, state)`.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "only x86_64 has a search")]
+pub struct Code {
+    pub entry: unsafe extern "C" fn(*const (), *const ()),
+    pub closure: *const (),
+}
+
+/// Makes a state, hands it to its argument, which races the sides on it, and verifies it.
+pub type Scene<'a> = &'a dyn Fn(&mut dyn FnMut(*const ()));
+
+impl Code {
+    fn of<S, R: Conclusion, F: Fn(&S) -> R>(side: &F) -> Self {
+        unsafe extern "C" fn enter<S, R: Conclusion, F: Fn(&S) -> R>(
+            side: *const (),
+            state: *const (),
+        ) {
+            // SAFETY: the search passes `closure`, and the state that the scene gave it.
+            unsafe { (*side.cast::<F>())(&*state.cast::<S>()) }.conclude();
+        }
+
+        Self {
+            entry: enter::<S, R, F>,
+            closure: core::ptr::from_ref(side).cast(),
+        }
+    }
+}
+
+impl Default for Explorer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Explorer {
+    /// Up to 2 preemptions, and up to 100,000 schedules.
+    pub const fn new() -> Self {
+        Self {
+            preemptions: 2,
+            budget: 100_000,
+        }
+    }
+
+    /// Tries every schedule with up to this many preemptions. The most is 6.
+    pub const fn preemptions(mut self, most: u32) -> Self {
+        self.preemptions = most;
+        self
+    }
+
+    /// Stops after this many schedules, and then reports the search as incomplete.
+    pub const fn budget(mut self, schedules: u32) -> Self {
+        self.budget = schedules;
+        self
+    }
+
+    /// See [`explore`].
+    #[track_caller]
+    pub fn explore<S: Sync, A: Conclusion, B: Conclusion, V: Conclusion>(
+        self,
+        setup: impl Fn() -> S,
+        a: impl Fn(&S) -> A + Sync,
+        b: impl Fn(&S) -> B + Sync,
+        verify: impl Fn(&S) -> V,
+    ) {
+        self.search([Code::of(&a), Code::of(&b)], &|race| {
+            let state = setup();
+            race(core::ptr::from_ref(&state).cast());
+            verify(&state).conclude();
+        });
+    }
+
+    #[track_caller]
+    fn search(self, sides: [Code; 2], scene: Scene) {
+        let lack = if !cfg!(all(target_arch = "x86_64", target_os = "none")) {
+            "runs on x86_64 only"
+        } else if cfg!(target_feature = "sse") {
+            "needs a kernel that is built without SSE"
+        } else {
+            #[cfg(all(feature = "races", target_arch = "x86_64"))]
+            if crate::base::signal::SEARCHABLE {
+                return super::search::run(self, sides, scene);
+            }
+            "needs the cargo feature kharness/races"
+        };
+        _ = (sides, scene);
+        Note::new(Bucket::Skipped, Place::caller()).text(format_args!("race::explore {lack}"));
+    }
+}

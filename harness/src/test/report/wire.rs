@@ -1,0 +1,263 @@
+//! The serial line: frames when a host is attached, text when none is.
+//!
+//! One lock covers the line and the run's position, so that results, notes and log lines from
+//! several CPUs stay whole and in order.
+
+use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use kharness_protocol::event::{self, Cause, Event, NoteKind, Part, TEXT_CHUNK};
+use kharness_protocol::frame::{self, Key};
+use kharness_protocol::request::Request;
+
+use super::Bucket;
+use super::text::Console;
+use crate::base::arch;
+use crate::base::lock::{Guard, Lock};
+use crate::test::platform;
+use crate::test::registry::Test;
+
+/// A batch is sent when it has this many passes: the most that a silent crash makes run again.
+const BATCH_SIZE: u32 = 128;
+
+/// A test that takes longer gets a frame, and so a time, of its own.
+const QUICK_MICROS: u32 = 250;
+
+const NOBODY: usize = usize::MAX;
+
+static WIRE: Lock<Wire> = Lock::new(Wire {
+    link: None,
+    console: Console::new(),
+    next_note: 0,
+    position: 0,
+    running: false,
+    red: 0,
+    batched: 0,
+    batched_micros: 0,
+});
+
+/// The CPU that is reporting a crash.
+static DYING_CPU: AtomicUsize = AtomicUsize::new(NOBODY);
+
+pub struct Wire {
+    link: Option<Link>,
+    pub console: Console,
+    next_note: u8,
+    pub position: u32,
+    running: bool,
+    pub red: u32,
+    batched: u32,
+    batched_micros: u32,
+}
+
+struct Link {
+    key: Key,
+    twice: bool,
+    sequence: u8,
+}
+
+/// The line, once a run has begun. While one CPU reports a crash, any other halts here, so that
+/// nothing can follow the report.
+#[inline]
+pub fn lock() -> Option<Guard<'static, Wire>> {
+    platform::active()?;
+    let wire = WIRE.lock();
+    let dying = DYING_CPU.load(Ordering::SeqCst);
+    if dying != NOBODY && dying != platform::current_cpu() {
+        drop(wire);
+        arch::halt();
+    }
+    Some(wire)
+}
+
+/// Reserves the line for this CPU's crash report, or halts if another CPU has it.
+pub fn reserve_for_crash() {
+    let cpu = platform::current_cpu();
+    match DYING_CPU.compare_exchange(NOBODY, cpu, Ordering::SeqCst, Ordering::SeqCst) {
+        Err(other) if other != cpu => arch::halt(),
+        _ => drop(WIRE.seize()),
+    }
+}
+
+/// Sends `event` if a host is attached.
+pub fn send(event: Event) {
+    repeat(&event);
+}
+
+/// The same, for an event that may have to be sent again.
+pub fn repeat(event: &Event) {
+    if let Some(mut wire) = lock() {
+        wire.flush();
+        wire.send_frame(event);
+    }
+}
+
+pub fn write_bytes(bytes: &[u8]) {
+    if let Some(platform) = platform::active() {
+        bytes.iter().for_each(|&byte| (platform.write)(byte));
+    }
+}
+
+/// Formats `text`, and hands it on in pieces that each fit a frame.
+pub fn in_chunks(text: fmt::Arguments, deliver: &mut dyn FnMut(&str)) {
+    struct Chunks<'a>(heapless::String<TEXT_CHUNK>, &'a mut dyn FnMut(&str));
+
+    impl Write for Chunks<'_> {
+        fn write_str(&mut self, mut text: &str) -> fmt::Result {
+            loop {
+                let room = text.floor_char_boundary(TEXT_CHUNK - self.0.len());
+                let (now, later) = text.split_at_checked(room).ok_or(fmt::Error)?;
+                self.0.write_str(now)?;
+                if later.is_empty() {
+                    return Ok(());
+                }
+                self.1(&self.0);
+                self.0.clear();
+                text = later;
+            }
+        }
+    }
+
+    let mut chunks = Chunks(heapless::String::new(), deliver);
+    // A `Display` impl that fails leaves what it wrote so far.
+    _ = chunks.write_fmt(text);
+    if !chunks.0.is_empty() {
+        chunks.1(&chunks.0);
+    }
+}
+
+impl Wire {
+    pub fn attach_host(&mut self, request: &Request) {
+        self.link = Some(Link {
+            key: Key::to_host(request.run_id),
+            twice: request.twice,
+            sequence: 0,
+        });
+    }
+
+    pub fn has_host(&self) -> bool {
+        !cfg!(feature = "standalone") || self.link.is_some()
+    }
+
+    /// Sends the batch, if there is one, then `event`.
+    pub fn send(&mut self, event: Event) {
+        self.flush();
+        self.send_frame(&event);
+    }
+
+    fn send_frame(&mut self, event: &Event) {
+        let Some(link) = &mut self.link else { return };
+        let mut buffer = [0; _];
+        let bytes = frame::encode(&(link.sequence, event), link.key, &mut buffer);
+        link.sequence = link.sequence.wrapping_add(1);
+        for _ in 0..=u8::from(link.twice) {
+            write_bytes(bytes.unwrap_or_default());
+        }
+    }
+
+    fn flush(&mut self) {
+        let count = core::mem::take(&mut self.batched);
+        if count > 0 {
+            let micros = core::mem::take(&mut self.batched_micros);
+            self.send_frame(&Event::Passed {
+                position: self.position - count,
+                count,
+                micros,
+                red: self.red,
+            });
+        }
+    }
+
+    fn running_position(&self) -> Option<u32> {
+        self.running.then_some(self.position)
+    }
+
+    /// The first of some tests begins.
+    pub fn start(&mut self) {
+        self.running = true;
+        self.send(Event::Started);
+    }
+
+    /// A test has ended. If `more`, the next one begins.
+    #[inline]
+    pub fn finish(&mut self, test: &Test, bucket: Bucket, micros: u32, batch: bool, more: bool) {
+        let position = self.position;
+        if batch && more && bucket == Bucket::Passed && micros < QUICK_MICROS {
+            self.position += 1;
+            self.batched += 1;
+            self.batched_micros += micros;
+            write_bytes(&[event::tick(position)]);
+            if self.batched == BATCH_SIZE {
+                self.flush();
+            }
+            return;
+        }
+        self.flush();
+        self.position += 1;
+        self.running = more;
+        self.red += u32::from(bucket.is_red());
+        if self.has_host() {
+            self.send_frame(&Event::Finished {
+                position,
+                bucket,
+                micros,
+                red: self.red,
+            });
+        } else {
+            self.console.finish(test, bucket);
+        }
+    }
+
+    pub fn open_note(&mut self, kind: NoteKind, file: &str, line: u32) -> u8 {
+        let id = self.next_note;
+        self.next_note = id.wrapping_add(1);
+        let position = self.running_position();
+        self.note(
+            id,
+            Part::Open {
+                position,
+                kind,
+                file,
+                line,
+            },
+        );
+        id
+    }
+
+    pub fn note(&mut self, id: u8, part: Part) {
+        if self.has_host() {
+            self.send(Event::Note { id, part });
+        } else {
+            self.console.note(&part);
+        }
+    }
+
+    /// Prints what a test or the kernel's log says. As UTF-8 it holds no delimiter and no tick.
+    pub fn print(&mut self, text: &str) {
+        if self.has_host() {
+            write_bytes(text.as_bytes());
+        } else {
+            self.console.log(text);
+        }
+    }
+
+    /// Ends the boot after a crash: a host resets the machine, and without one the run is over.
+    pub fn halt(mut wire: Guard<'static, Self>, cause: Cause) -> ! {
+        let (position, red) = (wire.running_position(), wire.red);
+        wire.send(Event::Halted {
+            position,
+            cause,
+            red,
+        });
+        let has_host = wire.has_host();
+        if !has_host {
+            wire.console.abandon();
+        }
+        // Keeps every other CPU, and a fault in `exit`, off the line.
+        core::mem::forget(wire);
+        match platform::active() {
+            Some(platform) if !has_host => (platform.exit)(false),
+            _ => arch::halt(),
+        }
+    }
+}
