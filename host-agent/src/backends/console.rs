@@ -79,7 +79,7 @@ impl Line {
     fn check_running(&mut self) -> Result<()> {
         let Some(stop) = self.stop else { return Ok(()) };
         let error = Error::cannot_run(stop, super::REVIVE);
-        Err(error.with_detail(&self.machine()?.complaints()))
+        Err(error.with_detail(&self.machine()?.stderr()))
     }
 }
 

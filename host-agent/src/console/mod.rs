@@ -67,7 +67,7 @@ pub fn run(
     if ending != Ending::Interrupted
         && let Some(console) = decoder.console_if_nothing_began(updates)
     {
-        let complaints = machine.complaints();
+        let complaints = machine.stderr();
         return Err(Error::cannot_run(
             format!("{ending} before any test output appeared\n{console}{complaints}"),
             "check that the image boots on this machine, and prints its results on the first \

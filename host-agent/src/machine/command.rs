@@ -128,7 +128,7 @@ impl Machine for CommandMachine {
         Ok(())
     }
 
-    fn complaints(&mut self) -> String {
+    fn stderr(&mut self) -> String {
         let mut text = Vec::new();
         if let Some((_, file)) = &mut self.running {
             let start = file

@@ -1,4 +1,6 @@
-//! Something that boots a kernel and has a console.
+//! A machine is whatever boots a kernel and has a console: an emulator, a process or a board.
+//!
+//! Each implements [`Machine`]. [`Inspector`], [`Debugger`] and [`FastReset`] are optional parts.
 
 pub(crate) mod command;
 pub mod device;
@@ -7,9 +9,10 @@ pub mod qemu;
 mod serial;
 pub(crate) mod user_command;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// What a look at the console gave.
 #[derive(Debug, PartialEq, Eq)]
@@ -78,21 +81,6 @@ pub trait Machine: Send {
     /// Starts a fresh kernel with the same request as before, by the quickest way that there is.
     fn reset(&mut self) -> Result<()>;
 
-    /// [`Self::reset`], for a kernel that has halted and sends no more frames.
-    fn reset_halted(&mut self) -> Result<()> {
-        self.reset()
-    }
-
-    /// Whether [`Self::rewrite_request`] can be expected to work.
-    fn can_rewrite_request(&self) -> bool {
-        false
-    }
-
-    /// Changes the request that the next reset starts with, and says whether it could.
-    fn rewrite_request(&mut self, _request: &[u8]) -> bool {
-        false
-    }
-
     /// Waits up to `timeout` for console bytes.
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading>;
 
@@ -104,49 +92,65 @@ pub trait Machine: Send {
         false
     }
 
-    /// Called when a kernel says that it runs `slide` bytes above its link address.
-    fn kernel_loaded(&mut self, _slide: u64) {}
-
-    /// Called while a fresh kernel waits for orders: the state that [`Self::reset`] may return to.
-    fn checkpoint(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Stops the CPUs and says where each one is. Empty if the machine cannot tell.
-    fn cpus(&mut self) -> Vec<CpuState> {
-        Vec::new()
-    }
-
-    /// Reads up to `count` words of `size` bytes from a kernel that [`Self::cpus`] has stopped.
-    fn words(&mut self, _address: u64, _count: usize, _size: u64) -> Vec<u64> {
-        Vec::new()
-    }
-
-    /// Records exceptions from the next reset on, if the machine can, and says whether it does.
-    fn trace_exceptions(&mut self) -> bool {
-        false
-    }
-
-    /// Ends the recording, and gives the start of the triple fault in it, if there was one.
-    fn first_exception(&mut self) -> Option<FirstException> {
-        None
-    }
-
-    /// Makes the kernel that is running, or else the next one, stop at `address` for a debugger.
-    fn break_at(&mut self, _address: u64) -> Result<()> {
-        Err(Error::usage(
-            "--gdb works with QEMU only",
-            "attach your own probe, and give a long --timeout",
-        ))
-    }
-
-    /// The socket to attach gdb to, once, when the kernel has reached [`Self::break_at`].
-    fn debugger_socket(&mut self) -> Option<std::path::PathBuf> {
-        None
-    }
-
-    /// What the emulator itself has complained of.
-    fn complaints(&mut self) -> String {
+    /// What the emulator itself has written to its standard error.
+    fn stderr(&mut self) -> String {
         String::new()
     }
+
+    /// The part that reads a kernel's state from outside, if the machine has it.
+    fn inspector(&mut self) -> Option<&mut dyn Inspector> {
+        None
+    }
+
+    /// The part that stops a kernel for gdb, if the machine has it.
+    fn debugger(&mut self) -> Option<&mut dyn Debugger> {
+        None
+    }
+
+    /// The part that makes resets faster, if the machine has it.
+    fn fast_reset(&mut self) -> Option<&mut dyn FastReset> {
+        None
+    }
+}
+
+/// Reads the state of a kernel that can no longer report it.
+pub trait Inspector {
+    /// Called when a kernel says that it runs `slide` bytes above its link address.
+    fn kernel_loaded(&mut self, slide: u64);
+
+    /// Stops the CPUs and says where each one is. Empty if the machine is gone.
+    fn cpus(&mut self) -> Vec<CpuState>;
+
+    /// Reads up to `count` words of `size` bytes from a kernel that [`Self::cpus`] has stopped.
+    fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64>;
+
+    /// Records exceptions from the next reset on, if the machine can, and says whether it does.
+    fn trace_exceptions(&mut self) -> bool;
+
+    /// Ends the recording, and gives the start of the triple fault in it, if there was one.
+    fn first_exception(&mut self) -> Option<FirstException>;
+}
+
+/// Stops a kernel at a breakpoint, and lets the user attach gdb there.
+pub trait Debugger {
+    /// Makes the kernel that is running, or else the next one, stop at `address`.
+    fn break_at(&mut self, address: u64) -> Result<()>;
+
+    /// The socket to attach gdb to. It is given once, when the kernel has reached the breakpoint.
+    fn socket(&mut self) -> Option<PathBuf>;
+}
+
+/// Ways to a fresh kernel that cost less than [`Machine::start`] or a plain [`Machine::reset`].
+pub trait FastReset {
+    /// [`Machine::reset`], for a kernel that has halted and sends no more frames.
+    fn reset_halted(&mut self) -> Result<()>;
+
+    /// Whether [`Self::rewrite_request`] can be expected to work.
+    fn can_rewrite_request(&self) -> bool;
+
+    /// Changes the request that the next reset starts with, and says whether it could.
+    fn rewrite_request(&mut self, request: &[u8]) -> bool;
+
+    /// Called while a fresh kernel waits for orders: the state that a reset may return to.
+    fn checkpoint(&mut self);
 }

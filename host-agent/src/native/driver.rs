@@ -79,10 +79,17 @@ struct Line {
 
 impl<'a> Driver<'a> {
     /// A driver whose machine has not started yet.
-    pub fn new(machine: Box<dyn Machine + 'a>, kernel: &'a Kernel, options: &'a Options) -> Self {
+    pub fn new(
+        mut machine: Box<dyn Machine + 'a>,
+        kernel: &'a Kernel,
+        options: &'a Options,
+    ) -> Self {
         Self {
             twice: machine.is_noisy(),
-            at_once: machine.can_rewrite_request() && !options.gdb,
+            at_once: machine
+                .fast_reset()
+                .is_some_and(|it| it.can_rewrite_request())
+                && !options.gdb,
             machine,
             slide: 0,
             kernel,
@@ -137,7 +144,7 @@ impl<'a> Driver<'a> {
 
     fn start(&mut self, flight: &Flight) -> Result<()> {
         if self.options.gdb {
-            self.machine.break_at(flight.test_at(0).function)?;
+            self.break_at(flight.test_at(0).function)?;
         }
         let twice = self.twice || flight.jobs[0].losses > 0;
         let mut can_reset = std::mem::take(&mut self.line_is_clear);
@@ -153,13 +160,24 @@ impl<'a> Driver<'a> {
             };
             let too_long = || Error::usage("the replay string is too long", "copy it again");
             self.request = request.encode(&mut [0; _]).ok_or_else(too_long)?.to_vec();
-            can_reset = can_reset && self.machine.rewrite_request(&self.request);
+            can_reset = can_reset
+                && (self.machine.fast_reset()).is_some_and(|it| it.rewrite_request(&self.request));
         }
-        match (can_reset, self.halted) {
-            (true, true) => self.machine.reset_halted(),
-            (true, false) => self.machine.reset(),
-            (false, _) => self.machine.start(&self.request),
+        match self.machine.fast_reset() {
+            Some(fast) if can_reset && self.halted => fast.reset_halted(),
+            _ if can_reset => self.machine.reset(),
+            _ => self.machine.start(&self.request),
         }
+    }
+
+    fn break_at(&mut self, address: u64) -> Result<()> {
+        let debugger = self.machine.debugger().ok_or_else(|| {
+            Error::usage(
+                "--gdb works with QEMU only",
+                "attach your own probe, and give a long --timeout",
+            )
+        })?;
+        debugger.break_at(address)
     }
 
     /// Answers a kernel that has asked for orders, and says whether there are any for it.
@@ -226,7 +244,7 @@ impl<'a> Driver<'a> {
                 messages.extend(name.map(Update::Running).map(Message::Update));
             }
             let slide = flight.transcript.slide();
-            let socket = self.machine.debugger_socket();
+            let socket = self.machine.debugger().and_then(|it| it.socket());
             messages.extend(socket.map(|socket| Message::Debugger { socket, slide }));
             if flight.transcript.progress > progress {
                 progress = flight.transcript.progress;
@@ -297,13 +315,17 @@ impl<'a> Driver<'a> {
             ));
         }
         (self.listens, self.slide) = (hello.listens, hello.slide);
-        self.machine.kernel_loaded(hello.slide);
+        if let Some(inspector) = self.machine.inspector() {
+            inspector.kernel_loaded(hello.slide);
+        }
         if self.options.gdb && hello.slide != 0 {
             let function = flight.test_at(0).function;
-            self.machine.break_at(function.wrapping_add(hello.slide))?;
+            self.break_at(function.wrapping_add(hello.slide))?;
         }
-        if hello.listens {
-            self.machine.checkpoint()?;
+        if hello.listens
+            && let Some(fast) = self.machine.fast_reset()
+        {
+            fast.checkpoint();
         }
         Ok(())
     }

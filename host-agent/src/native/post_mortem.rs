@@ -41,7 +41,8 @@ pub fn describe(
         }
         Death::Stopped(stop) => format!("{stop} {when}"),
     });
-    for (number, mut cpu) in machine.cpus().into_iter().enumerate() {
+    let cpus = machine.inspector().map(|inspector| inspector.cpus());
+    for (number, mut cpu) in cpus.into_iter().flatten().enumerate() {
         if cpu
             .stack
             .first()
@@ -56,9 +57,9 @@ pub fn describe(
         note.add(Part::Text(&format!("\nCPU {number}{remarks} was in:")), 0);
         note.add_frames(&cpu.stack, slide);
     }
-    let complaints = machine.complaints();
-    if !complaints.trim().is_empty() {
-        note.add(Part::Text(&[EMULATOR_SAID, complaints.trim()].concat()), 0);
+    let stderr = machine.stderr();
+    if !stderr.trim().is_empty() {
+        note.add(Part::Text(&[EMULATOR_SAID, stderr.trim()].concat()), 0);
     }
     note
 }
@@ -67,7 +68,9 @@ pub fn describe(
 pub fn injected_faults(machine: &mut dyn Machine, elf: &Elf, slide: u64) -> Option<Vec<Note>> {
     let address = elf.file.symbol_by_name(trail::SYMBOL)?.address();
     let size = if elf.file.is_64() { 8 } else { 4 };
-    let words = machine.words(address.wrapping_add(slide), trail::WORDS, size);
+    let words = machine
+        .inspector()?
+        .words(address.wrapping_add(slide), trail::WORDS, size);
     let words = <[u64; trail::WORDS]>::try_from(words).ok()?;
     let mut notes = Vec::new();
     if let sweep @ 1.. = words[trail::SWEEP] as u32 {

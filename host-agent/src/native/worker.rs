@@ -105,10 +105,15 @@ impl Worker<'_> {
 
     /// Explains a red attempt further, and queues its retry.
     fn follow_up(&mut self, mut attempt: Attempt, boot: &[Job], queue: &mut VecDeque<Job>) {
-        if attempt.reset && !self.options.gdb && self.driver.machine.trace_exceptions() {
+        if attempt.reset
+            && !self.options.gdb
+            && let Some(inspector) = self.driver.machine.inspector()
+            && inspector.trace_exceptions()
+        {
             // Tracing is slow, so it is on only for a second run of the one test.
             self.fails_after(&[], attempt.job);
-            if let Some(exception) = self.driver.machine.first_exception() {
+            let inspector = self.driver.machine.inspector();
+            if let Some(exception) = inspector.and_then(|it| it.first_exception()) {
                 let note = post_mortem::triple_fault(&exception, self.driver.slide);
                 let notes = &mut attempt.evidence.notes;
                 let reset = notes.iter().rposition(|n| n.says(&Stop::Reset.to_string()));

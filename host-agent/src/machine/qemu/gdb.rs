@@ -14,14 +14,14 @@ use tempfile::TempDir;
 
 use crate::os;
 
-pub struct Debugger {
+pub struct GdbStub {
     pub breakpoint: u64,
     folder: TempDir,
     /// Our own connection, until the breakpoint is hit.
     stub: Option<BufReader<UnixStream>>,
 }
 
-impl Debugger {
+impl GdbStub {
     pub fn new(breakpoint: u64) -> io::Result<Self> {
         Ok(Self {
             breakpoint,

@@ -19,13 +19,13 @@ use std::time::{Duration, Instant};
 use kharness_protocol::request::BODY_OFFSET;
 
 use super::process::{Child, Output};
-use super::{CpuState, FirstException, Machine, Reading, Stop};
+use super::{CpuState, Debugger, FastReset, FirstException, Inspector, Machine, Reading, Stop};
 use crate::clipped::Clipped;
 use crate::config::Boot;
 use crate::error::{Error, Result};
 use crate::image::Format;
 use crate::os::{self, PrivateFile};
-use gdb::Debugger;
+use gdb::GdbStub;
 pub use launch::Launch;
 pub use medium::Medium;
 use monitor::{Monitor, Snapshot};
@@ -44,7 +44,7 @@ pub struct Qemu<'a> {
     snapshot: Option<Snapshot>,
     /// Where exceptions are logged, while they are.
     trace: Option<PrivateFile>,
-    debugger: Option<Debugger>,
+    debugger: Option<GdbStub>,
     errors: PrivateFile,
 }
 
@@ -195,6 +195,56 @@ impl Machine for Qemu<'_> {
         self.restart(false)
     }
 
+    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
+        let Some(running) = &mut self.running else {
+            return Ok(Reading::Stopped(Stop::PoweredOff));
+        };
+        let reading = running.read(buffer, timeout).map_err(trouble)?;
+        if reading != Reading::Stopped(Stop::Exited(0)) {
+            return Ok(reading);
+        }
+        // After a signal that it catches QEMU exits with 0, and only its last words tell.
+        let words = self.stderr();
+        let signal = words.split_once("terminating on signal ");
+        let signal = signal.and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+        Ok(signal.map_or(reading, |signal| Reading::Stopped(Stop::Killed(signal))))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if let Some(running) = &mut self.running {
+            running.child.write(bytes);
+        }
+        Ok(())
+    }
+
+    fn stderr(&mut self) -> String {
+        let (mut text, mut bytes) = (Clipped::default(), Vec::new());
+        let mut errors = &self.errors.0;
+        _ = errors
+            .rewind()
+            .and_then(|()| errors.take(1 << 20).read_to_end(&mut bytes));
+        text.push(&bytes);
+        text.take()
+    }
+
+    fn inspector(&mut self) -> Option<&mut dyn Inspector> {
+        Some(self)
+    }
+
+    fn debugger(&mut self) -> Option<&mut dyn Debugger> {
+        Some(self)
+    }
+
+    fn fast_reset(&mut self) -> Option<&mut dyn FastReset> {
+        Some(self)
+    }
+}
+
+impl FastReset for Qemu<'_> {
+    fn reset_halted(&mut self) -> Result<()> {
+        self.restart(true)
+    }
+
     fn can_rewrite_request(&self) -> bool {
         self.launch.plain_memory().is_some() && self.launch.image.format == Format::Elf
     }
@@ -215,39 +265,7 @@ impl Machine for Qemu<'_> {
         rewritten
     }
 
-    fn reset_halted(&mut self) -> Result<()> {
-        self.restart(true)
-    }
-
-    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
-        let Some(running) = &mut self.running else {
-            return Ok(Reading::Stopped(Stop::PoweredOff));
-        };
-        let reading = running.read(buffer, timeout).map_err(trouble)?;
-        if reading != Reading::Stopped(Stop::Exited(0)) {
-            return Ok(reading);
-        }
-        // After a signal that it catches QEMU exits with 0, and only its last words tell.
-        let words = self.complaints();
-        let signal = words.split_once("terminating on signal ");
-        let signal = signal.and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-        Ok(signal.map_or(reading, |signal| Reading::Stopped(Stop::Killed(signal))))
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if let Some(running) = &mut self.running {
-            running.child.write(bytes);
-        }
-        Ok(())
-    }
-
-    fn kernel_loaded(&mut self, slide: u64) {
-        if let Ok(mut slides) = self.launch.slides.lock() {
-            slides.insert(slide);
-        }
-    }
-
-    fn checkpoint(&mut self) -> Result<()> {
+    fn checkpoint(&mut self) {
         let worthwhile = self.launch.boot != Boot::Direct && self.debugger.is_none();
         if let Some(running) = self
             .running
@@ -257,7 +275,14 @@ impl Machine for Qemu<'_> {
             // Some devices cannot be saved. A crash then costs a firmware boot, and nothing else.
             self.snapshot = running.monitor.snapshot().ok();
         }
-        Ok(())
+    }
+}
+
+impl Inspector for Qemu<'_> {
+    fn kernel_loaded(&mut self, slide: u64) {
+        if let Ok(mut slides) = self.launch.slides.lock() {
+            slides.insert(slide);
+        }
     }
 
     fn cpus(&mut self) -> Vec<CpuState> {
@@ -284,28 +309,20 @@ impl Machine for Qemu<'_> {
         self.running = None;
         inspect::first_exception(io::BufReader::new(self.trace.take()?.0))
     }
+}
 
+impl Debugger for Qemu<'_> {
     fn break_at(&mut self, address: u64) -> Result<()> {
         let address = self.launch.instruction_at(address);
         let Some(debugger) = &mut self.debugger else {
-            self.debugger = Some(Debugger::new(address).map_err(trouble)?);
+            self.debugger = Some(GdbStub::new(address).map_err(trouble)?);
             return Ok(());
         };
         debugger.breakpoint = address;
         debugger.move_breakpoint().map_err(trouble)
     }
 
-    fn debugger_socket(&mut self) -> Option<PathBuf> {
+    fn socket(&mut self) -> Option<PathBuf> {
         self.debugger.as_mut()?.hand_over()
-    }
-
-    fn complaints(&mut self) -> String {
-        let (mut text, mut bytes) = (Clipped::default(), Vec::new());
-        let mut errors = &self.errors.0;
-        _ = errors
-            .rewind()
-            .and_then(|()| errors.take(1 << 20).read_to_end(&mut bytes));
-        text.push(&bytes);
-        text.take()
     }
 }
