@@ -7,9 +7,9 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::backends::{BOOT_TIMEOUT, Launcher, Secrets, Streams, Target, TargetOptions};
-use crate::config::{Boot, Settings};
+use crate::config::{Boot, DeviceOptions, Settings};
 use crate::error::{Error, Result, exit};
-use crate::machine::device::{Device, DeviceOptions};
+use crate::machine::device::Device;
 use crate::os;
 
 /// The flags that choose a target.

@@ -1,7 +1,10 @@
 //! `kharness.toml`: the settings that belong to a kernel. Flags and `KHARNESS_*` beat them.
 
+mod device;
 mod find;
+mod selection;
 mod syntax;
+mod target;
 pub mod value;
 
 use std::path::{Path, PathBuf};
@@ -10,7 +13,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
+pub use device::DeviceOptions;
 use find::Found;
+pub use selection::{NameFilter, Shard};
+pub use target::TargetOptions;
 
 /// The name of the settings file.
 pub const FILE_NAME: &str = "kharness.toml";
@@ -134,9 +140,9 @@ pub struct Settings {
     /// What `kharness policy` forbids.
     pub policy: Policy,
     /// The target of system tests. Its paths are resolved where it is used.
-    pub target: crate::backends::TargetOptions,
+    pub target: TargetOptions,
     /// The board or emulator in QEMU's place. Its paths are resolved where it is used.
-    pub device: crate::machine::device::DeviceOptions,
+    pub device: DeviceOptions,
 }
 
 impl Settings {

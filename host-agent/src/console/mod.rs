@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::machine::{Machine, Reading, Stop};
-use crate::os;
+use crate::os::Cancel;
 use crate::outcome::Update;
 pub use decoder::Decoder;
 use decoder::Stage;
@@ -40,6 +40,8 @@ pub struct Options {
     pub linger: Duration,
     /// Whether a program that has not exited after the linger time has hung.
     pub must_exit: bool,
+    /// Ends the run early.
+    pub cancel: Cancel,
 }
 
 impl Default for Options {
@@ -52,6 +54,7 @@ impl Default for Options {
             allow_reset: false,
             linger: Duration::from_secs(2),
             must_exit: false,
+            cancel: Cancel::default(),
         }
     }
 }
@@ -152,7 +155,7 @@ fn watch(
             Reading::Quiet => {}
             Reading::Stopped(stop) => break Ending::Stopped(stop),
         }
-        if os::interrupted() {
+        if options.cancel.is_cancelled() {
             break Ending::Interrupted;
         } else if decoder.steps() != steps {
             (last_step, over_since) = (Instant::now(), None);

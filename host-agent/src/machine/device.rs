@@ -1,4 +1,4 @@
-//! The flags and the `[device]` table that put a board or another emulator in QEMU's place.
+//! A device: a board or another emulator in QEMU's place.
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kharness_protocol::request::BODY_OFFSET;
-use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::Machine;
@@ -14,55 +13,10 @@ use super::command::CommandMachine;
 use super::serial::SerialMachine;
 use super::user_command::UserCommand;
 use crate::backends::Deadline;
-use crate::config::Settings;
+use crate::config::{DeviceOptions, Settings};
 use crate::error::{Error, Result};
 use crate::image::{Image, Kernel};
 use crate::os::Claim;
-
-/// Which device to use. Each flag is also a key of `[device]` in `kharness.toml`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
-#[serde(default, deny_unknown_fields)]
-#[command(next_help_heading = "A board or another emulator", about = None, long_about = None)]
-pub struct DeviceOptions {
-    /// The serial port that the board's console is on
-    #[arg(long, value_name = "DEVICE", env = "KHARNESS_SERIAL_PORT")]
-    pub serial_port: Option<PathBuf>,
-    /// Its speed [default: 115200]
-    #[arg(long, value_name = "RATE", env = "KHARNESS_BAUD")]
-    pub baud: Option<std::num::NonZeroU32>,
-    /// The shell command that boots the file $KHARNESS_IMAGE, and whose output is the console
-    #[arg(
-        long,
-        value_name = "LINE",
-        env = "KHARNESS_MACHINE_COMMAND",
-        hide_env_values = true
-    )]
-    pub machine_command: Option<String>,
-    /// The shell command that writes the file $KHARNESS_IMAGE to the device
-    #[arg(
-        long,
-        value_name = "LINE",
-        env = "KHARNESS_FLASH_COMMAND",
-        hide_env_values = true
-    )]
-    pub flash_command: Option<String>,
-    /// The shell command that resets the device
-    #[arg(
-        long,
-        value_name = "LINE",
-        env = "KHARNESS_RESET_COMMAND",
-        hide_env_values = true
-    )]
-    pub reset_command: Option<String>,
-    /// The shell command that turns the device off after use
-    #[arg(
-        long,
-        value_name = "LINE",
-        env = "KHARNESS_STOP_COMMAND",
-        hide_env_values = true
-    )]
-    pub stop_command: Option<String>,
-}
 
 /// What the user's commands do to a device.
 #[derive(Clone, Default)]

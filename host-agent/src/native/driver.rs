@@ -19,7 +19,6 @@ use super::{Message, Options};
 use crate::error::{Error, Result};
 use crate::image::Kernel;
 use crate::machine::{Machine, Reading, Stop};
-use crate::os;
 use crate::outcome::{Status, Update};
 
 /// How often interrupts are looked for, and how long a test runs before it is shown as running.
@@ -270,7 +269,7 @@ impl<'a> Driver<'a> {
             }
         }
         let in_a_test = flight.transcript.running().is_some();
-        Ok((os::interrupted() && in_a_test).then_some(Death::Interrupted))
+        Ok((self.options.cancel.is_cancelled() && in_a_test).then_some(Death::Interrupted))
     }
 
     /// How long the kernel may now go without progress.

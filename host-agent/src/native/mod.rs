@@ -27,12 +27,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use crate::config::Shard;
 use crate::error::{Error, Result};
 use crate::image::Kernel;
 use crate::machine::Machine;
-use crate::os;
+use crate::os::Cancel;
 use crate::outcome::{Status, Update};
-use crate::select::Shard;
 use crate::symbols::Symbols;
 use attempt::{Attempt, Job};
 pub(crate) use note::Note;
@@ -73,6 +73,8 @@ pub struct Options {
     pub gdb: bool,
     /// The payload of a replay string, or empty.
     pub replay: String,
+    /// Ends the run early.
+    pub cancel: Cancel,
 }
 
 /// A timeout, `scale` times as long.
@@ -195,7 +197,7 @@ impl Session<'_> {
         }
         let why = match &error {
             Some(_) => "the run could not go on",
-            None if os::interrupted() => "the run was interrupted",
+            None if options.cancel.is_cancelled() => "the run was interrupted",
             None => "the run stopped at its first failure",
         };
         let mut finish = |outcome: Option<_>| outcome.map(Update::Finished).map(&mut *updates);

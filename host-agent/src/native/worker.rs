@@ -15,7 +15,6 @@ use super::{Message, Options};
 use crate::error::Result;
 use crate::image::Kernel;
 use crate::machine::Stop;
-use crate::os;
 use crate::outcome::Status;
 
 /// A kernel that gets nowhere this many times in a row ends the run.
@@ -36,15 +35,15 @@ pub struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn should_stop(stopped: &AtomicBool) -> bool {
-        stopped.load(Ordering::Relaxed) || os::interrupted()
+    fn should_stop(stopped: &AtomicBool, options: &Options) -> bool {
+        stopped.load(Ordering::Relaxed) || options.cancel.is_cancelled()
     }
 
     /// Runs every job, unless the run is stopped first.
     pub fn run(&mut self, mut queue: VecDeque<Job>) -> Result<()> {
         let (options, stopped, tell) = (self.options, self.stopped, self.tell);
         let (mut failed_boots, mut unexplained) = (Vec::new(), None);
-        while !queue.is_empty() && !Self::should_stop(stopped) {
+        while !queue.is_empty() && !Self::should_stop(stopped, options) {
             let (mut held, mut attempts) = (Vec::new(), 0);
             let mut sift = |messages: Vec<Message>| {
                 let mut passed_on = Vec::with_capacity(messages.len());
@@ -67,9 +66,11 @@ impl Worker<'_> {
                 }
                 tell(passed_on);
             };
-            let boot = self
-                .driver
-                .boot(&mut queue, &|| Self::should_stop(stopped), &mut sift);
+            let boot = self.driver.boot(
+                &mut queue,
+                &|| Self::should_stop(stopped, options),
+                &mut sift,
+            );
             let jobs = boot.as_ref().map_or(&[][..], |boot| &boot.jobs);
             for attempt in held {
                 self.follow_up(attempt, jobs, &mut queue);
@@ -140,7 +141,7 @@ impl Worker<'_> {
 
     /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.
     fn fails_after(&mut self, before: &[Job], victim: Job) -> Option<bool> {
-        if Self::should_stop(self.stopped) {
+        if Self::should_stop(self.stopped, self.options) {
             return None;
         }
         let jobs = before.iter().chain([&victim]);
@@ -153,7 +154,7 @@ impl Worker<'_> {
             })
             .collect();
         let mut red = None;
-        let stop = &|| Self::should_stop(self.stopped);
+        let stop = &|| Self::should_stop(self.stopped, self.options);
         let mut listen = |messages: Vec<Message>| {
             for message in messages {
                 if let Message::Attempt(attempt) = message

@@ -1,8 +1,10 @@
 //! All that is particular to the host's operating system, which is Linux.
 
+mod cancel;
 mod diversion;
 mod serial;
 
+pub use cancel::Cancel;
 pub use diversion::{Diversion, attempt_to_end, exit_at_once, own_output};
 pub use serial::{Claim, open_serial_port};
 

@@ -8,12 +8,11 @@ use std::time::Duration;
 use crate::cli::exec::seconds;
 use crate::cli::parse::ConsoleArgs;
 use crate::cli::reports::ReportArgs;
-use crate::config::{Boot, Settings};
+use crate::config::{Boot, DeviceOptions, Settings, Shard};
 use crate::error::Result;
 use crate::history::History;
-use crate::machine::device::DeviceOptions;
 use crate::native::replay::Replay;
-use crate::select::{Selection, Shard};
+use crate::select::Selection;
 use crate::{bazel, shell};
 
 /// Boots an image, runs its tests and gives the verdict

@@ -198,6 +198,7 @@ fn run_native(
         fail_fast: how.fail_fast,
         bisect: how.bisect,
         gdb: args.place.gdb,
+        cancel: Default::default(),
         replay: (args.replay.as_ref()).map_or_else(String::new, |replay| replay.payload.clone()),
     };
     let session = Session {
