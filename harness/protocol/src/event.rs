@@ -108,6 +108,18 @@ pub enum Event<'a> {
         serde(skip_serializing)
     )]
     Reply(#[serde(borrow)] crate::remote::Reply<'a>),
+    /// The running test wants to start again on a fresh kernel, and this one has halted.
+    /// Since version 2.
+    Restart {
+        /// Which test.
+        position: u32,
+        /// The bucket that it would land in now. Its final result is no better.
+        standing: Bucket,
+        /// See [`Event`].
+        red: u32,
+        /// Up to [`MAX_STATE`](crate::request::MAX_STATE) bytes, which the host hands back.
+        state: &'a [u8],
+    },
 }
 
 /// Why a kernel halted.

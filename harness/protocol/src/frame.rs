@@ -23,15 +23,35 @@ pub type Buffer = [u8; MAX_BODY + 2];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(u32);
 
-impl Key {
+/// The keys of one run. They differ, so that a line's echo is no message.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
     /// The key of frames from the kernel.
+    pub to_host: Key,
+    /// The key of frames from the host.
+    pub to_kernel: Key,
+}
+
+impl Keys {
+    /// The keys for an image of this protocol `version`, which its request block gives.
+    pub const fn new(run_id: u32, version: u16) -> Self {
+        let seed = run_id ^ version as u32;
+        Self {
+            to_host: Key(seed),
+            to_kernel: Key(!seed),
+        }
+    }
+}
+
+impl Key {
+    /// A kernel's own [`Keys::to_host`]. A host uses [`Keys::new`], since the image may be older.
     pub const fn to_host(run_id: u32) -> Self {
-        Self(run_id ^ crate::VERSION as u32)
+        Keys::new(run_id, crate::VERSION).to_host
     }
 
-    /// The key of frames from the host. It differs, so that a line's echo is no message.
+    /// A kernel's own [`Keys::to_kernel`].
     pub const fn to_kernel(run_id: u32) -> Self {
-        Self(!Self::to_host(run_id).0)
+        Keys::new(run_id, crate::VERSION).to_kernel
     }
 
     fn checksum(self, message: &[u8]) -> [u8; CRC_SIZE] {
@@ -107,7 +127,8 @@ pub fn decode<'b, T: Deserialize<'b>>(body: &'b mut [u8], key: Key) -> Option<T>
 mod tests {
     use super::*;
     use crate::event::{Event, FRAMES_CHUNK, NoteKind, Part, TEXT_CHUNK};
-    use crate::request::{Orders, SPANS, Span};
+    use crate::request::{MAX_STATE, Orders, OrdersFrame, SPANS, Span};
+    use crate::summary::Bucket;
 
     #[test]
     fn the_longest_messages_fit() {
@@ -129,7 +150,23 @@ mod tests {
             spans: [Span { first, count }; SPANS].into(),
             ..Orders::default()
         };
-        assert!(encode(&orders, Key::to_kernel(1), buffer).is_some());
+        let mut frame = OrdersFrame {
+            orders,
+            resume: None,
+        };
+        assert!(encode(&frame, Key::to_kernel(1), buffer).is_some());
+
+        let state = &[0xff; MAX_STATE][..];
+        frame.orders.spans.truncate(1);
+        frame.resume = Some(state);
+        assert!(encode(&frame, Key::to_kernel(1), buffer).is_some());
+        let restart = Event::Restart {
+            position: u32::MAX,
+            standing: Bucket::Passed,
+            red: u32::MAX,
+            state,
+        };
+        assert!(encode(&(u8::MAX, restart), Key::to_host(1), buffer).is_some());
     }
 
     #[test]

@@ -13,4 +13,4 @@ pub mod trail;
 
 /// The version of the events, the request and the registry's layout. Images outlive the agent
 /// that they were built with, so variants and flags are only ever added.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;

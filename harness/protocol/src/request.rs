@@ -20,6 +20,10 @@ pub const SPANS: usize = 16;
 /// The most bytes in [`Request::replay`].
 pub const MAX_REPLAY: usize = 96;
 
+/// The most bytes that a test keeps across a [restart](crate::event::Event::Restart). With a
+/// replay payload, the two together hold at most 216.
+pub const MAX_STATE: usize = 128;
+
 /// The block as it is built: with no request, so the kernel runs at once and prints text.
 pub const fn empty_block() -> [u8; BLOCK_SIZE] {
     let mut block = [0; BLOCK_SIZE];
@@ -44,6 +48,8 @@ pub struct Request<'a> {
     pub remote: bool,
     /// Obey the orders in this request without waiting for the line, even if it can be read.
     pub at_once: bool,
+    /// As [`OrdersFrame::resume`], for the orders in this request only. Since version 2.
+    pub resume: Option<&'a [u8]>,
 }
 
 impl<'a> Request<'a> {
@@ -56,6 +62,16 @@ impl<'a> Request<'a> {
     pub fn decode(block: &'a [u8; BLOCK_SIZE]) -> Option<Self> {
         postcard::from_bytes(&block[BODY_OFFSET..]).ok()?
     }
+}
+
+/// Orders as they travel on the line. A kernel of version 1 reads only the first field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OrdersFrame<'a> {
+    /// The tests to run.
+    pub orders: Orders,
+    /// The state that a test left when it asked for a [restart](crate::event::Event::Restart).
+    /// The orders are then a boot's first, and hold that test alone. Since version 2.
+    pub resume: Option<&'a [u8]>,
 }
 
 /// Tests to run, in order.

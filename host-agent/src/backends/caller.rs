@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use kharness_protocol::event::{Event, NoteKind, Part};
-use kharness_protocol::frame::{self, Key};
+use kharness_protocol::frame::{self, Key, Keys};
 use kharness_protocol::remote::{Call, State, Verb};
 use kharness_protocol::request::Request;
 
@@ -98,7 +98,8 @@ impl Caller {
             ..Request::default()
         };
         let heard = Arc::<Mutex<Heard>>::default();
-        let (mut decoder, hearer) = (Decoder::new(request.run_id), Arc::clone(&heard));
+        let keys = Keys::new(request.run_id, kernel.version);
+        let (mut decoder, hearer) = (Decoder::new(keys.to_host), Arc::clone(&heard));
         let sieve = move |bytes: &[u8], keep: &mut dyn FnMut(&[u8])| {
             decoder.feed(bytes, &mut |piece| match piece {
                 Piece::Text(text) => keep(text),
@@ -113,7 +114,7 @@ impl Caller {
             console: Console::start_sieved(machine, body, Box::new(sieve))?,
             kernel,
             heard,
-            key: Key::to_kernel(request.run_id),
+            key: keys.to_kernel,
             number: 0,
             patience: PATIENCE.0,
         };

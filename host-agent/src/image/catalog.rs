@@ -17,6 +17,8 @@ pub struct Kernel<'a> {
     pub elf: Elf<'a>,
     /// Its tests, by module and then by line: the order in which they run.
     pub tests: Vec<Test<'a>>,
+    /// The protocol version that it speaks.
+    pub version: u16,
     /// The address of its request block, as linked.
     pub anchor: u64,
     /// The offsets of its request block in the image that boots, which may be a disk.
@@ -116,6 +118,7 @@ impl<'a> Kernel<'a> {
         Ok(Self {
             elf,
             tests,
+            version,
             anchor: block.address,
             blocks,
         })

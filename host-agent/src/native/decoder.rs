@@ -24,11 +24,11 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// A decoder for the run with this id.
-    pub fn new(run_id: u32) -> Self {
+    /// A decoder of the frames that have this key.
+    pub fn new(key: Key) -> Self {
         Self {
             twice: false,
-            key: Key::to_host(run_id),
+            key,
             last_sequence: None,
             held: Vec::new(),
         }

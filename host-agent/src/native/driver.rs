@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use kharness_protocol::event::Event;
-use kharness_protocol::frame::{self, Key};
-use kharness_protocol::request::Request;
+use kharness_protocol::frame::{self, Keys};
+use kharness_protocol::request::{OrdersFrame, Request};
 
 use super::attempt::{Attempt, Job};
 use super::decoder::Piece;
@@ -156,6 +156,7 @@ impl<'a> Driver<'a> {
                 orders: flight.orders.clone(),
                 remote: false,
                 at_once: self.at_once,
+                resume: None,
             };
             let too_long = || Error::usage("the replay string is too long", "copy it again");
             self.request = request.encode(&mut [0; _]).ok_or_else(too_long)?.to_vec();
@@ -194,7 +195,12 @@ impl<'a> Driver<'a> {
             }
         }
         let buffer = &mut [0; _];
-        let bytes = frame::encode(&flight.orders, Key::to_kernel(self.run_id), buffer);
+        let orders = OrdersFrame {
+            orders: flight.orders.clone(),
+            resume: None,
+        };
+        let key = Keys::new(self.run_id, self.kernel.version).to_kernel;
+        let bytes = frame::encode(&orders, key, buffer);
         let in_the_block = !self.listens || self.at_once && flight.orders.number == 0;
         if let Some(bytes) = bytes.filter(|_| !in_the_block) {
             self.machine.write(bytes)?;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use kharness_protocol::frame::Keys;
 use kharness_protocol::request::{Orders, Span};
 
 use super::Message;
@@ -41,7 +42,7 @@ impl<'a> Flight<'a> {
         Self {
             jobs: Vec::new(),
             orders: Orders::default(),
-            decoder: Decoder::new(run_id),
+            decoder: Decoder::new(Keys::new(run_id, kernel.version).to_host),
             transcript: Transcript::new(kernel.anchor),
             since: Instant::now(),
             kernel,

@@ -74,7 +74,7 @@ fn console(script: &Script) -> Vec<Vec<u8>> {
 }
 
 fn transcript_of(bytes: &[u8], tests: usize) -> Transcript {
-    let (mut decoder, mut transcript) = (Decoder::new(RUN_ID), Transcript::new(0));
+    let (mut decoder, mut transcript) = (Decoder::new(Key::to_host(RUN_ID)), Transcript::new(0));
     transcript.order(tests as u32, true);
     decoder.feed(bytes, &mut |piece| transcript.take(piece));
     decoder.flush(&mut |piece| transcript.take(piece));
@@ -103,7 +103,7 @@ fn complaints(transcript: &Transcript) -> String {
 
 /// The frames and the text, with neighbouring text joined.
 fn decode_in(chunks: &[&[u8]]) -> Vec<Result<String, Vec<u8>>> {
-    let (mut decoder, mut pieces) = (Decoder::new(RUN_ID), Vec::new());
+    let (mut decoder, mut pieces) = (Decoder::new(Key::to_host(RUN_ID)), Vec::new());
     let mut take = |piece: Piece| match (piece, pieces.last_mut()) {
         (Piece::Text(text), Some(Err(earlier))) => Vec::extend_from_slice(earlier, text),
         (Piece::Text(text), _) => pieces.push(Err(text.to_vec())),

@@ -251,6 +251,9 @@ impl Transcript {
             }
             Event::Started if self.state == State::Waiting => self.reach(self.proven),
             Event::Started | Event::Defmt { .. } | Event::Reply(_) => {}
+            Event::Restart { .. } => {
+                self.fail("a test asked for a restart, which this agent lacks")
+            }
             Event::Progress => self.progress += 1,
             Event::Passed {
                 position,
