@@ -40,9 +40,7 @@ impl History {
         }
         let folder = self.0.parent().unwrap_or(&self.0);
         std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(Vec::from_iter(after).join("\n").as_bytes())?;
-        file.persist(&self.0)?;
-        Ok(())
+        let text = Vec::from_iter(after).join("\n");
+        os::replace_file(&self.0, None, |file| file.write_all(text.as_bytes()), |e| e)
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::io::{Read, Write};
 
-use super::{Console, Deadline, Ssh};
+use super::{Console, Deadline, Ssh, Streams};
 use crate::error::Result;
 
 /// Something that a target can do.
@@ -46,14 +46,6 @@ impl fmt::Display for Capability {
             Self::Custom(word) => word,
         })
     }
-}
-
-/// Where a command's output goes.
-pub struct Streams<'a> {
-    /// Its standard output.
-    pub stdout: &'a mut dyn Write,
-    /// Its standard error.
-    pub stderr: &'a mut dyn Write,
 }
 
 /// A file on its way to a target.

@@ -4,20 +4,19 @@
 //! engines may then remove a container while they restart it.
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use super::program::{Companion, output_of, unstartable};
 use super::shell::Shell;
 use super::{Backend, Capability, Deadline, Launcher, Streams, Upload};
 use crate::error::{Error, Result};
+use crate::os::{self, BackgroundProgram, output_of, unstartable};
 
 /// What the container prints once it runs.
 const READY: &str = "kharness: the container is running\n";
 /// How long the engine may take to create or remove a container.
-const PATIENCE: Duration = Duration::from_secs(120);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Starts containers from one image.
 pub(super) struct Docker {
@@ -112,7 +111,7 @@ struct Container {
     name: String,
     _remover: Remover,
     /// The client that holds the container's input and reads its output.
-    client: Companion,
+    client: BackgroundProgram,
     /// Output from before the last restart, or from just after the start.
     earlier_log: String,
 }
@@ -127,12 +126,12 @@ impl Container {
         let mut container = Self {
             _remover: Remover::start(&name)?,
             name,
-            client: Companion::start(run)?,
+            client: BackgroundProgram::start(run)?,
             earlier_log: String::new(),
         };
         let (client, mut said) = (&mut container.client, String::new());
         // A container cannot be removed while the engine is still creating it.
-        Deadline::despite_interrupts(PATIENCE).wait_for("the container", || {
+        Deadline::despite_interrupts(ENGINE_TIMEOUT).wait_for("the container", || {
             if client.has_ended() {
                 said += &client.stop();
                 return Err(refusal(
@@ -177,7 +176,7 @@ impl Backend for Container {
             deadline,
         )?;
         self.earlier_log += &self.client.stop();
-        self.client = Companion::start(command(&["attach", &self.name]))?;
+        self.client = BackgroundProgram::start(command(&["attach", &self.name]))?;
         Ok(())
     }
 
@@ -202,7 +201,7 @@ impl Remover {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         // Ctrl-C must not reach it.
-        let spawned = shell.process_group(0).spawn();
+        let spawned = os::in_own_group(&mut shell).spawn();
         spawned
             .map(Self)
             .map_err(|error| unstartable("/bin/sh".as_ref(), &error))
@@ -213,6 +212,6 @@ impl Drop for Remover {
     fn drop(&mut self) {
         self.0.stdin = None;
         let is_done = || Ok(!matches!(self.0.try_wait(), Ok(None)));
-        let _ = Deadline::despite_interrupts(PATIENCE).wait_for("the removal", is_done);
+        let _ = Deadline::despite_interrupts(ENGINE_TIMEOUT).wait_for("the removal", is_done);
     }
 }

@@ -8,7 +8,6 @@ use kharness_protocol::boot_conf;
 use kharness_protocol::remote::{CHUNK, MAX_WORDS, State, Verb};
 
 use super::caller::Caller;
-use super::program::broken;
 use super::{Backend, Capability, Console, Deadline, Launcher, Streams, Upload, file_refused};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -16,6 +15,7 @@ use crate::image::{self, Image};
 use crate::machine::Machine;
 use crate::machine::device::{Device, ImageCopy};
 use crate::machine::qemu::{Launch, Qemu};
+use crate::os::broken;
 
 /// Boots one image, in QEMU or on the device.
 pub(super) struct Kernel {

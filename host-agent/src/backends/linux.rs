@@ -1,8 +1,6 @@
 //! Linux in QEMU, over SSH. After the boot a snapshot is taken, and each later test starts from it.
 
-use std::fs::Permissions;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -10,7 +8,6 @@ use std::sync::{Arc, Mutex};
 use tempfile::TempDir;
 
 use super::options::{existing, path_option};
-use super::program::{broken, output_of};
 use super::session::Login;
 use super::ssh::{Remote, capabilities};
 use super::{
@@ -19,7 +16,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::machine::command::CommandMachine;
 use crate::machine::qemu::monitor::Monitor;
-use crate::os::PrivateFile;
+use crate::os::{self, PrivateFile, broken, output_of};
 
 /// Starts VMs as the options say.
 pub(super) struct Linux(pub TargetOptions);
@@ -46,7 +43,7 @@ fn make_keys(deadline: Deadline) -> Result<[PrivateFile; 2]> {
     output_of(keygen.current_dir(&folder), deadline)?.success()?;
     let hide = |name| -> io::Result<PrivateFile> {
         let mut key = PrivateFile::new()?;
-        key.0.set_permissions(Permissions::from_mode(0o600))?;
+        os::set_mode(&key.0, 0o600)?;
         key.0.write_all(&std::fs::read(folder.path().join(name))?)?;
         Ok(key)
     };

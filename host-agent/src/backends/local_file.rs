@@ -1,12 +1,12 @@
 //! This machine's end of a transfer.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::Upload;
 use crate::error::{Error, Result};
+use crate::os;
 
 /// Hands `send` the file at `path`.
 pub(super) fn read(path: &Path, send: impl FnOnce(Upload) -> Result<()>) -> Result<()> {
@@ -18,7 +18,7 @@ pub(super) fn read(path: &Path, send: impl FnOnce(Upload) -> Result<()>) -> Resu
     }
     send(Upload {
         content: &mut file,
-        executable: metadata.permissions().mode() & 0o100 != 0,
+        executable: os::mode_of(&metadata) & 0o100 != 0,
     })
 }
 
@@ -32,19 +32,8 @@ pub(super) fn replace(path: &Path, fetch: impl FnOnce(&mut dyn Write) -> Result<
     }
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
     let path = path.map_err(refused)?;
-    let mut new = tempfile::Builder::new()
-        .prefix(".kharness-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(&path))
-        .map_err(refused)?;
-    if let Some(old) = old {
-        new.as_file()
-            .set_permissions(old.permissions())
-            .map_err(refused)?;
-    }
-    fetch(&mut new)?;
-    new.persist(&path).map_err(|failed| refused(failed.error))?;
-    Ok(())
+    let permissions = old.map(|old| old.permissions());
+    os::replace_file(&path, permissions, |file| fetch(file), refused)
 }
 
 fn refused(verb: &str, path: &Path, error: io::Error) -> Error {

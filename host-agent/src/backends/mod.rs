@@ -6,15 +6,12 @@
 mod backend;
 mod caller;
 mod console;
-mod deadline;
 mod docker;
 mod handle;
 mod kernel;
 mod linux;
 mod local_file;
 mod options;
-mod output;
-pub(crate) mod program;
 mod secrets;
 mod session;
 mod shell;
@@ -24,18 +21,16 @@ use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use backend::{Backend, Capability, Launcher, Streams, Upload};
+pub use backend::{Backend, Capability, Launcher, Upload};
 pub use console::Console;
-pub use deadline::Deadline;
 pub use handle::Target;
 pub(crate) use handle::fresh_backend;
 pub use options::TargetOptions;
-pub use output::Output;
-pub use program::run_program;
 pub(crate) use secrets::Secrets;
 pub use session::{Sftp, Ssh};
 
 use crate::error::Error;
+pub use crate::os::{Deadline, Output, Streams, run_program};
 
 /// How long a command may take, unless its caller says.
 pub const EXECUTE_TIMEOUT: Duration = Duration::from_secs(60);

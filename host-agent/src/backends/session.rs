@@ -2,18 +2,16 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::program::{Companion, broken, run_program};
 use super::shell::Shell;
 use super::{Deadline, EXECUTE_TIMEOUT, Output, local_file};
 use crate::error::{Error, Result};
-use crate::os::PrivateFile;
+use crate::os::{self, BackgroundProgram, PrivateFile, broken, run_program};
 
 /// The variable that holds the password or the key's passphrase. It is never on a command line.
 pub(super) const PASSWORD: &str = "KHARNESS_SSH_PASSWORD";
@@ -29,7 +27,7 @@ pub(super) struct Login {
 
 /// An open connection. Dropping it closes it.
 pub(super) struct Connection {
-    pub master: Companion,
+    pub master: BackgroundProgram,
     pub socket: PathBuf,
     _folder: (File, TempDir),
 }
@@ -54,8 +52,7 @@ impl Connection {
         let folder = TempDir::with_prefix("kharness-ssh-").map_err(broken)?;
         let handle = File::open(folder.path()).map_err(broken)?;
         // A socket's path holds 107 bytes, and Bazel's temporary folder alone is longer.
-        let (process, fd) = (std::process::id(), handle.as_raw_fd());
-        let socket = PathBuf::from(format!("/proc/{process}/fd/{fd}/control"));
+        let socket = os::path_of(&handle).join("control");
 
         let mut ssh = Command::new("ssh");
         // `ssh` takes the first value that it is given for each option.
@@ -68,7 +65,7 @@ impl Connection {
         let _askpass = answer_prompts(&mut ssh)?;
         ssh.args(["--", &login.destination]);
 
-        let mut master = Companion::start(ssh)?;
+        let mut master = BackgroundProgram::start(ssh)?;
         let awaited = format!("the login to {}", login.destination);
         deadline.wait_for(awaited, || Ok(socket.exists() || master.has_ended()))?;
         if master.has_ended() {

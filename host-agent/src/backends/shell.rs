@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use memchr::{memchr, memmem};
 
-use super::program::{Running, output_of};
 use super::{Deadline, Output, Streams, Upload};
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
+use crate::os::{broken, output_of, start_program};
 
 /// `$0` is the mark. `exec` passes over the shell's builtins, which treat arguments their own way;
 /// it would take a leading dash for an option, but no builtin has one. The shell's own remarks on a
@@ -85,13 +85,15 @@ impl<F: Fn(&[&str], bool) -> Command> Shell<F> {
             input.is_some(),
         );
         let nothing = &mut io::empty();
-        let mut client = Running::start(&mut client, input.map_or(nothing, |input| input))?;
+        let input: &mut dyn Read = input.map_or(nothing, |input| input);
+        let mut client = start_program(&mut client)?;
         let mut stdout = Unframer::new(&mark, streams.stdout);
         let mut stderr = Unframer::new(&mark, streams.stderr);
         loop {
             let step = deadline.tick(what).and_then(|wait| {
                 let (stdout, stderr) = (&mut stdout, &mut stderr);
-                client.step(&mut Streams { stdout, stderr }, wait)
+                let streams = &mut Streams { stdout, stderr };
+                client.relay(input, streams, wait).map_err(broken)
             });
             match (step, stdout.code().and(stderr.code())) {
                 (Err(error), _) => {

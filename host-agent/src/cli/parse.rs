@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -56,7 +55,7 @@ pub fn run(args: Args) -> Result<u8> {
         None if args.log.is_none() && io::stdin().is_terminal() => {
             Err(io::Error::other("it is a terminal"))
         }
-        None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        None => os::stdin_file(),
     };
     let mut reports = Reports::open(&args.report, &[shown])?;
     reports.forget_red_tests();
@@ -75,7 +74,7 @@ fn decode(mut log: File, options: &Options, updates: &mut dyn FnMut(Update)) -> 
     let ending = loop {
         if os::interrupted() {
             break Ending::Interrupted;
-        } else if os::wait_to_read(log.as_fd(), None, Duration::from_millis(100))? {
+        } else if os::wait_to_read(&log, Duration::from_millis(100))? {
             let count = log.read(&mut buffer)?;
             if count == 0 {
                 break Ending::EndOfLog;

@@ -4,9 +4,7 @@
 //! rest of a logged block unrun, so each block is made one instruction long.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 
 use crate::os::PrivateFile;
@@ -34,7 +32,7 @@ impl Recorder {
     pub fn start() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         Ok(Self {
-            pipe: PrivateFile(File::from(OwnedFd::from(writer))),
+            pipe: PrivateFile::of_pipe(writer),
             reader: std::thread::spawn(|| read_log(BufReader::new(reader))),
         })
     }

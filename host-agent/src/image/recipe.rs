@@ -14,9 +14,7 @@ use super::{Format, Image};
 use crate::clipped::Clipped;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::machine::process::{Child, Output};
-use crate::machine::{Reading, Stop};
-use crate::os;
+use crate::os::{self, Capture, Child, Exit, Reading};
 
 /// The variable that names the kernel's ELF file.
 const INPUT: &str = "KHARNESS_ELF";
@@ -77,7 +75,7 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
     let mut shell = Command::new("sh");
     shell.args(["-c", &script]).current_dir(settings.folder());
     shell.env(INPUT, &input).env(OUTPUT, &output);
-    let (stop, said) = run_to_its_end(shell).map_err(trouble)?;
+    let (exit, said) = run_to_its_end(shell).map_err(trouble)?;
 
     let help = match settings.image_command {
         Some(_) => format!(
@@ -89,10 +87,10 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
         let cause = format!("the command that makes the image {how}\n{said}");
         Error::cannot_run(cause.trim_end(), &help)
     };
-    match stop {
-        Stop::Exited(0) => {}
-        Stop::Exited(code) => return Err(failed(&format!("exited with code {code}"))),
-        _ => return Err(failed("was ended by a signal")),
+    match exit {
+        Exit::Code(0) => {}
+        Exit::Code(code) => return Err(failed(&format!("exited with code {code}"))),
+        Exit::Signal(_) => return Err(failed("was ended by a signal")),
     }
     let mut image = Image::open(&output).map_err(|_| failed("made none"))?;
     image.path.clone_from(&kernel.path);
@@ -116,15 +114,15 @@ fn stamped(elf: &Elf) -> (Vec<u8>, Option<Stamp>) {
     (bytes, stamp)
 }
 
-fn run_to_its_end(mut command: Command) -> io::Result<(Stop, String)> {
+fn run_to_its_end(mut command: Command) -> io::Result<(Exit, String)> {
     command.stdin(Stdio::null());
-    let mut child = Child::spawn(command, Output::Merged)?;
+    let mut child = Child::spawn(command, Capture::Merged)?;
     let (mut said, buffer) = (Clipped::default(), &mut [0; 4096]);
     while !os::interrupted() {
         match child.read(buffer, Duration::from_millis(100))? {
             Reading::Bytes(count) => said.push(&buffer[..count]),
             Reading::Quiet => {}
-            Reading::Stopped(stop) => return Ok((stop, said.take())),
+            Reading::Ended(exit) => return Ok((exit, said.take())),
         }
     }
     Err(io::ErrorKind::Interrupted.into())

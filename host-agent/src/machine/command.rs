@@ -6,11 +6,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::device::{Commands, ImageCopy};
-use super::process::{Child, Output};
 use super::user_command::UserCommand;
 use super::{Machine, Reading, Stop};
-use crate::backends::program::unstartable;
 use crate::error::{Error, Result};
+use crate::os::{Capture, Child, unstartable};
 
 /// How much of the end of its standard error is shown.
 const COMPLAINTS: u64 = 4096;
@@ -74,7 +73,7 @@ impl CommandMachine {
             command
                 .stdin(Stdio::piped())
                 .stderr(complaints.try_clone()?);
-            Ok((Child::spawn(command, Output::Stdout)?, complaints))
+            Ok((Child::spawn(command, Capture::Stdout)?, complaints))
         });
         self.running = Some(spawned.map_err(|error| unstartable(&program, &error))?);
         Ok(())
@@ -116,7 +115,7 @@ impl Machine for CommandMachine {
 
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
         match &mut self.running {
-            Some((child, _)) => child.read(buffer, timeout).map_err(failed),
+            Some((child, _)) => Ok(child.read(buffer, timeout).map_err(failed)?.into()),
             None => Ok(Reading::Stopped(Stop::PoweredOff)),
         }
     }

@@ -1,7 +1,6 @@
 //! A device: a board or another emulator in QEMU's place.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,11 +11,10 @@ use super::Machine;
 use super::command::CommandMachine;
 use super::serial::SerialMachine;
 use super::user_command::UserCommand;
-use crate::backends::Deadline;
 use crate::config::{DeviceOptions, Settings};
 use crate::error::{Error, Result};
 use crate::image::{Image, Kernel};
-use crate::os::Claim;
+use crate::os::{self, Claim, Deadline, FileExt};
 
 /// What the user's commands do to a device.
 #[derive(Clone, Default)]
@@ -169,7 +167,7 @@ impl ImageCopy {
         let path = std::path::absolute(folder.path()).map_err(|e| uncopied(original, e))?;
         Ok(Self {
             original: original.to_owned(),
-            contents: crate::os::path_of(&image.file),
+            contents: os::path_of(&image.file),
             blocks: kernel
                 .map(|kernel| kernel.blocks.clone())
                 .unwrap_or_default(),
@@ -193,8 +191,7 @@ impl ImageCopy {
                 .open(&self.path)?;
             crate::disk::copy_sparse(&original, &copy)?;
             // A simulator's image is a program.
-            let mode = original.metadata()?.permissions().mode() | 0o600;
-            copy.set_permissions(Permissions::from_mode(mode))?;
+            os::set_mode(&copy, os::mode_of(&original.metadata()?) | 0o600)?;
             let mut bodies = self.blocks.iter().map(|block| block + BODY_OFFSET as u64);
             bodies.try_for_each(|offset| copy.write_all_at(request, offset))
         };

@@ -2,15 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::device::{Commands, ImageCopy, take_turn};
 use super::{Machine, Reading};
-use crate::backends::Deadline;
 use crate::error::{Error, Result};
-use crate::os;
+use crate::os::{self, Deadline};
 
 /// How long a USB port may be gone, as it is while some boards reset.
 const ABSENCE: Duration = Duration::from_secs(5);
@@ -101,8 +99,7 @@ impl SerialMachine {
                 Err(error) => return Err(error),
             }
         }
-        let writable = (!unsent.is_empty()).then(|| port.as_fd());
-        if buffer.is_empty() || !os::wait_to_read(port.as_fd(), writable, wait)? {
+        if buffer.is_empty() || !os::wait_to_read_or_write(port, !unsent.is_empty(), wait)? {
             return Ok(Reading::Quiet);
         }
         match port.read(buffer) {

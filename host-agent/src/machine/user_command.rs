@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::backends::Deadline;
-use crate::backends::program::output_of;
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
+use crate::os::{Deadline, output_of};
 
 /// How long flashing or resetting may take.
 const TIMEOUT: Duration = Duration::from_secs(600);

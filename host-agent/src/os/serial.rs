@@ -1,4 +1,4 @@
-//! Serial ports.
+//! Opens serial ports.
 
 use std::fs::File;
 use std::io;
@@ -18,23 +18,4 @@ pub fn open_serial_port(path: &Path, baud: u32) -> io::Result<File> {
     line.set_speed(baud)?;
     tcsetattr(&port, OptionalActions::Now, &line)?;
     Ok(port.into())
-}
-
-/// The sole use of a device among kharness processes. It is no file, so it ends with its process.
-#[derive(Debug)]
-pub struct Claim {
-    _name: Option<std::os::unix::net::UnixDatagram>,
-}
-
-impl Claim {
-    /// Claims `device`, unless somebody has.
-    pub fn take(device: &str) -> Option<Self> {
-        use std::os::linux::net::SocketAddrExt;
-        use std::os::unix::net::{SocketAddr, UnixDatagram};
-        let name = SocketAddr::from_abstract_name(format!("kharness:{device}"));
-        match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => None,
-            bound => Some(Self { _name: bound.ok() }),
-        }
-    }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::os::same_file;
+use crate::os::{replace_file, same_file};
 
 pub enum Destination {
     /// A regular file, which appears by a rename, with the permissions of the one before it.
@@ -86,14 +86,7 @@ impl Destination {
         };
         let streamed = match self {
             Self::File { path, permissions } => {
-                let mut draft = tempfile::Builder::new()
-                    .prefix(".kharness")
-                    .make_in(folder_of(&path), |name| File::create_new(name))?;
-                if let Some(permissions) = permissions {
-                    draft.as_file().set_permissions(permissions)?;
-                }
-                buffered(&mut draft)?;
-                return Ok(draft.persist(path).map(drop)?);
+                return replace_file(&path, permissions, |file| buffered(file), |error| error);
             }
             Self::InPlace(mut file) => buffered(&mut file),
             Self::Stdout => buffered(&mut io::stdout().lock()),

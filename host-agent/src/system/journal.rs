@@ -1,13 +1,12 @@
 //! All that tests print and do, in order, with secrets masked.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crate::backends::Secrets;
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
-use crate::os::Diversion;
+use crate::os::{FileExt, OutputCapture};
 use crate::outcome::Update;
 
 /// A line waits for its end, so that no secret is cut in two, unless it grows to this length.
@@ -20,13 +19,13 @@ pub(super) struct Journal<'a> {
     read_to: u64,
     unfinished_line: Vec<u8>,
     log: Clipped,
-    _diversion: Diversion,
+    _capture: OutputCapture,
 }
 
 impl<'a> Journal<'a> {
     pub fn start(secrets: &'a Secrets) -> Result<Self> {
-        let started = tempfile::tempfile().and_then(|file| Ok((Diversion::to(&file)?, file)));
-        let (_diversion, file) = started.map_err(|error| {
+        let started = tempfile::tempfile().and_then(|file| Ok((OutputCapture::to(&file)?, file)));
+        let (_capture, file) = started.map_err(|error| {
             let cause = format!("cannot capture the tests' output: {error}");
             Error::cannot_run(cause, "set TMPDIR to a folder that can be written to")
         })?;
@@ -36,7 +35,7 @@ impl<'a> Journal<'a> {
             read_to: 0,
             unfinished_line: Vec::new(),
             log: Clipped::default(),
-            _diversion,
+            _capture,
         })
     }
 

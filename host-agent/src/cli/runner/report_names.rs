@@ -16,7 +16,7 @@ pub fn keep_apart(args: &mut run::Args) {
     let reports = [&mut report.junit, &mut report.json, &mut report.tap];
     for wanted in reports.into_iter().chain([&mut args.coverage]) {
         let is_file = |path: &&PathBuf| {
-            let is_special = ["/dev", "/proc"].iter().any(|top| path.starts_with(top));
+            let is_special = os::is_special_path(path);
             *path != Path::new("-") && !is_special && (path.is_file() || !path.exists())
         };
         let path = wanted.as_ref().filter(is_file);

@@ -5,8 +5,6 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,7 +16,7 @@ pub struct GdbStub {
     pub breakpoint: u64,
     folder: TempDir,
     /// Our own connection, until the breakpoint is hit.
-    stub: Option<BufReader<UnixStream>>,
+    stub: Option<BufReader<os::Socket>>,
 }
 
 impl GdbStub {
@@ -44,7 +42,7 @@ impl GdbStub {
         self.stub = None;
         let mut tries = 0..3000;
         let stream = loop {
-            match UnixStream::connect(self.socket()) {
+            match os::Socket::connect(self.socket()) {
                 Err(_) if tries.next().is_some() && !os::interrupted() => {
                     std::thread::sleep(Duration::from_millis(10));
                 }
@@ -79,7 +77,7 @@ impl GdbStub {
     /// The socket, once, when the guest has stopped at the breakpoint.
     pub fn hand_over(&mut self) -> Option<PathBuf> {
         let stub = self.stub.as_mut()?;
-        while os::wait_to_read(stub.get_ref().as_fd(), None, Duration::ZERO).ok()? {
+        while os::wait_to_read(stub.get_ref(), Duration::ZERO).ok()? {
             let bytes = stub.fill_buf().ok().filter(|bytes| !bytes.is_empty())?;
             let (stopped, count) = (bytes.contains(&b'#'), bytes.len());
             stub.consume(count);
@@ -92,14 +90,14 @@ impl GdbStub {
     }
 }
 
-fn send(stub: &BufReader<UnixStream>, packet: &str) -> io::Result<()> {
+fn send(stub: &BufReader<os::Socket>, packet: &str) -> io::Result<()> {
     let checksum = packet.bytes().fold(0u8, u8::wrapping_add);
     stub.get_ref()
         .write_all(format!("${packet}#{checksum:02x}").as_bytes())
 }
 
 /// QEMU does not wait for acknowledgements, and would take one for an interrupt while it runs.
-fn receive(stub: &mut BufReader<UnixStream>) -> io::Result<String> {
+fn receive(stub: &mut BufReader<os::Socket>) -> io::Result<String> {
     let mut packet = Vec::new();
     stub.skip_until(b'$')?;
     stub.read_until(b'#', &mut packet)?;

@@ -1,7 +1,6 @@
 //! The private, patched copies that QEMU boots from. The user's files are only ever read.
 
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 
 use kharness_protocol::request::BODY_OFFSET;
 
@@ -10,7 +9,7 @@ use crate::config::Boot;
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::image::Format;
-use crate::os::{self, PrivateFile};
+use crate::os::{self, FileExt, PrivateFile};
 
 /// The files of one machine.
 pub struct Medium {

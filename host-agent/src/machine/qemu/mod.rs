@@ -18,13 +18,12 @@ use std::time::{Duration, Instant};
 
 use kharness_protocol::request::BODY_OFFSET;
 
-use super::process::{Child, Output};
 use super::{CpuState, Debugger, FastReset, FirstException, Inspector, Machine, Reading, Stop};
 use crate::clipped::Clipped;
 use crate::config::Boot;
 use crate::error::{Error, Result};
 use crate::image::Format;
-use crate::os::{self, PrivateFile};
+use crate::os::{self, Capture, Child, PrivateFile};
 use gdb::GdbStub;
 pub use launch::Launch;
 pub use medium::Medium;
@@ -116,7 +115,7 @@ impl<'a> Qemu<'a> {
         self.errors = PrivateFile::new().map_err(trouble)?;
         let errors = self.errors.0.try_clone().map_err(trouble)?;
         command.stdin(Stdio::piped()).stderr(errors);
-        let child = Child::spawn(command, Output::Stdout).map_err(|e| self.launch.missing(&e))?;
+        let child = Child::spawn(command, Capture::Stdout).map_err(|e| self.launch.missing(&e))?;
         self.running = Some(Running {
             child,
             monitor,
@@ -138,7 +137,7 @@ impl Running {
             self.monitor.execute("stop", serde_json::json!({}))?;
         }
         let stale = &mut [0; 4096];
-        while let Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
+        while let os::Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
         self.monitor.reset()?;
         if pause {
             self.monitor.resume()?;
@@ -153,7 +152,7 @@ impl Running {
         let began = Instant::now();
         loop {
             let left = timeout.saturating_sub(began.elapsed());
-            match self.child.read(buffer, left.min(LOOK_EVERY))? {
+            match self.child.read(buffer, left.min(LOOK_EVERY))?.into() {
                 Reading::Quiet => {}
                 Reading::Stopped(stop) => {
                     self.exited = true;
@@ -163,7 +162,7 @@ impl Running {
             }
             if let Some(stop) = self.monitor.stop() {
                 // The guest may have written more since the last look.
-                return Ok(match self.child.read(buffer, Duration::ZERO)? {
+                return Ok(match self.child.read(buffer, Duration::ZERO)?.into() {
                     bytes @ Reading::Bytes(_) => bytes,
                     _ => Reading::Stopped(stop),
                 });

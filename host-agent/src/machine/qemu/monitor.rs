@@ -3,8 +3,6 @@
 //! Commands are written without waiting for the ones before, so a boot never waits for it.
 
 use std::io::{self, BufRead, BufReader, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
@@ -21,7 +19,7 @@ const FILE_URIS_SINCE: [u64; 2] = [8, 2];
 
 /// The monitor of one QEMU process.
 pub struct Monitor {
-    socket: BufReader<UnixStream>,
+    socket: BufReader<os::Socket>,
     /// QEMU's major and minor version, once its greeting has been read.
     version: [u64; 2],
     unanswered: u32,
@@ -46,8 +44,8 @@ impl Snapshot {
         }
         // Opened anew, so that each process reads from its own position.
         let file = std::fs::File::open(self.file.path())?;
-        command.args(["-incoming", &format!("fd:{}", file.as_raw_fd())]);
-        os::give_fd(command, file.into());
+        let fd = os::give_fd(command, file);
+        command.args(["-incoming", &format!("fd:{fd}")]);
         Ok(())
     }
 }
@@ -55,14 +53,11 @@ impl Snapshot {
 impl Monitor {
     /// Gives `command` a monitor.
     pub fn attach(command: &mut Command) -> io::Result<Self> {
-        let (near, far) = UnixStream::pair()?;
+        let (near, far) = os::Socket::pair()?;
         near.set_read_timeout(Some(PATIENCE))?;
-        command.args([
-            "-chardev",
-            &format!("socket,id=monitor,fd={}", far.as_raw_fd()),
-        ]);
+        let fd = os::give_fd(command, far);
+        command.args(["-chardev", &format!("socket,id=monitor,fd={fd}")]);
         command.args(["-mon", "chardev=monitor,mode=control"]);
-        os::give_fd(command, OwnedFd::from(far));
         let mut monitor = Self {
             socket: BufReader::new(near),
             version: [0; 2],
@@ -149,8 +144,7 @@ impl Monitor {
     /// How the guest has stopped, if it has. Does not wait.
     pub fn stop(&mut self) -> Option<Stop> {
         while (!self.socket.buffer().is_empty()
-            || os::wait_to_read(self.socket.get_ref().as_fd(), None, Duration::ZERO)
-                .unwrap_or(false))
+            || os::wait_to_read(self.socket.get_ref(), Duration::ZERO).unwrap_or(false))
             && self.receive().is_ok()
         {}
         self.stop
@@ -190,7 +184,7 @@ impl Monitor {
             (self.version >= FILE_URIS_SINCE).then(|| format!("file:{}", file.path().display()));
         if uri.is_none() {
             let getfd = line("getfd", &json!({"fdname": "snapshot"}));
-            os::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), file.0.as_fd())?;
+            os::send_with_fd(self.socket.get_ref(), getfd.as_bytes(), &file.0)?;
             self.unanswered += 1;
         }
         self.migration_ended = None;

@@ -6,14 +6,13 @@
 //! next kernel gets a new process.
 
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use object::LittleEndian;
 use object::elf::{FileHeader64, PF_W, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use crate::os::PrivateFile;
+use crate::os::{FileExt, PrivateFile};
 
 const MEBIBYTE: u64 = 1 << 20;
 

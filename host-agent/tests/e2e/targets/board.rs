@@ -9,11 +9,9 @@ use std::sync::mpsc::{self, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use kharness_host::machine::Reading;
-use kharness_host::machine::process::{Child, Output};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use super::Desk;
+use super::{Desk, Emulator};
 
 pub const BAUD: u32 = 115_200;
 /// One byte in this many is flipped, dropped or followed by another.
@@ -78,26 +76,34 @@ fn run(mut port: File, folder: PathBuf, powered: &mpsc::Receiver<()>) -> History
         let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed();
         let mut buffer = vec![0; (elapsed.as_secs_f64() * f64::from(BAUD / 10)) as usize];
         let mut damage = |bytes: &[u8]| damage(bytes, &mut random, &mut history);
-        let Some(machine) = &mut machine else {
+        let Some(Emulator(qemu)) = &mut machine else {
             continue;
         };
         // It fails while nobody has the port open.
         if let Ok(count) = port.read(&mut buffer) {
-            machine.write(&damage(&buffer[..count]));
+            let _ = qemu
+                .stdin
+                .as_mut()
+                .unwrap()
+                .write(&damage(&buffer[..count]));
         }
-        if let Reading::Bytes(count) = machine.read(&mut buffer, Duration::ZERO).unwrap() {
+        if let Ok(count) = qemu.stdout.as_mut().unwrap().read(&mut buffer) {
             let _ = port.write(&damage(&buffer[..count]));
         }
     }
     history
 }
 
-fn boot(folder: &Path) -> Child {
+fn boot(folder: &Path) -> Emulator {
     let mut qemu = Command::new("sh");
     qemu.args(["-c", &format!("{QEMU} flash")])
         .current_dir(folder)
-        .stdin(Stdio::piped());
-    Child::spawn(qemu, Output::Stdout).unwrap()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let qemu = qemu.spawn().unwrap();
+    rustix::io::ioctl_fionbio(qemu.stdin.as_ref().unwrap(), true).unwrap();
+    rustix::io::ioctl_fionbio(qemu.stdout.as_ref().unwrap(), true).unwrap();
+    Emulator(qemu)
 }
 
 fn damage(bytes: &[u8], random: &mut fastrand::Rng, history: &mut History) -> Vec<u8> {

@@ -3,10 +3,9 @@
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
-use kharness_host::machine::process::{Child, Output};
 use rustix::process::Signal;
 
-use super::{Desk, check, eventually, expect, signal, start_until, succeed};
+use super::{Desk, Emulator, check, eventually, expect, signal, start_until, succeed};
 use crate::support::{Run, checkout};
 
 /// A desk with the guest's `vmlinuz` and `initrd`, and settings that choose them.
@@ -142,7 +141,7 @@ fn a_host_is_checked_and_conforms() {
     ));
     qemu.args(["-fw_cfg", "opt/guest/host-key,file=host", "-fw_cfg"]);
     qemu.arg("opt/io.systemd.credentials/ssh.authorized_keys.root,file=right key.pub");
-    let _host = Child::spawn(qemu, Output::Merged).unwrap();
+    let _host = Emulator(qemu.stdout(Stdio::null()).spawn().unwrap());
 
     let exec = |flag| desk.kharness(&["target", flag, "exec", "echo", "in"]);
     let is_up = || Run::of(&mut exec("--no-sftp")).code == Some(0);

@@ -170,3 +170,13 @@ impl Desk {
         ours.map(|process| read(process.join("cmdline"))).collect()
     }
 }
+
+/// A QEMU that a test has started. It is killed when this is dropped.
+struct Emulator(std::process::Child);
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,12 +1,11 @@
-//! When an operation on a target has to give up.
+//! The time at which a wait has to give up.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
-use crate::os;
 
-/// The longest wait between two looks at a deadline.
+/// The longest wait between two checks of a deadline.
 const TICK: Duration = Duration::from_millis(50);
 
 /// A time limit that Ctrl-C also ends.
@@ -82,7 +81,7 @@ impl Deadline {
         }
     }
 
-    /// Looks every millisecond until `is_done`.
+    /// Checks every millisecond until `is_done`.
     pub(crate) fn wait_for(
         &self,
         awaited: impl Display,
@@ -100,6 +99,6 @@ impl Deadline {
     }
 
     fn is_interrupted(&self) -> bool {
-        self.interruptible && os::interrupted()
+        self.interruptible && super::interrupted()
     }
 }

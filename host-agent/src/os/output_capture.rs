@@ -1,21 +1,23 @@
-//! Keeps a user's tests from printing past their report, and from ending the process before it.
+//! Captures what system tests print, and keeps them from ending the process before the report.
+//!
+//! An *attempt* is a call of `exit` or `abort` by a test. Its thread is put to sleep.
 
 use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicI32, AtomicU8, Ordering};
 use std::time::Duration;
 
-/// Standard output and standard error as they were before the first [`Diversion`].
+/// Standard output and standard error as they were before the first [`OutputCapture`].
 static OWN_OUTPUT: std::sync::OnceLock<[File; 2]> = std::sync::OnceLock::new();
-/// The thread that has a [`Diversion`], or 0.
-static DIVERTER: AtomicI32 = AtomicI32::new(0);
+/// The thread that has an [`OutputCapture`], or 0.
+static CAPTURING_THREAD: AtomicI32 = AtomicI32::new(0);
 
 const EXITED: u8 = 1;
 const ABORTED: u8 = 2;
 static ATTEMPT: AtomicU8 = AtomicU8::new(0);
 
 /// How long the reports may take after an attempt, whose thread may hold any lock.
-const GRACE: Duration = Duration::from_secs(60);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How a thread has tried to end the process. That thread stands still, and
 /// [`std::process::exit`] no longer returns to anyone: use [`exit_at_once`].
@@ -38,19 +40,21 @@ fn this_thread() -> i32 {
     unsafe { libc::gettid() }
 }
 
-fn hold_back(attempt: u8) {
-    let (diverter @ 1.., Some([_, error])) = (DIVERTER.load(Ordering::SeqCst), own_output()) else {
+fn suspend_attempt(attempt: u8) {
+    let (capturer @ 1.., Some([_, error])) =
+        (CAPTURING_THREAD.load(Ordering::SeqCst), own_output())
+    else {
         return;
     };
-    if diverter != this_thread() {
+    if capturer != this_thread() {
         ATTEMPT.store(attempt, Ordering::SeqCst);
-        std::thread::sleep(GRACE);
+        std::thread::sleep(REPORT_TIMEOUT);
     }
     let _ = rustix::io::write(error, b"error: a test or a plugin ended the process\n");
     exit_at_once(crate::error::exit::FAILED);
 }
 
-/// Where our own words go, once there has been a [`Diversion`].
+/// The real standard output and standard error, once there has been an [`OutputCapture`].
 pub fn own_output() -> Option<&'static [File; 2]> {
     OWN_OUTPUT.get()
 }
@@ -58,42 +62,43 @@ pub fn own_output() -> Option<&'static [File; 2]> {
 /// While this lives, standard output and standard error lead to a file, and no other thread can end
 /// the process: see [`attempt_to_end`]. For running a user's tests.
 #[derive(Debug)]
-pub struct Diversion(());
+pub struct OutputCapture(());
 
-impl Diversion {
-    /// Diverts both to `file`.
+impl OutputCapture {
+    /// Redirects both to `file`.
     pub fn to(file: &File) -> io::Result<Self> {
         extern "C" fn on_exit() {
-            hold_back(EXITED);
+            suspend_attempt(EXITED);
         }
         extern "C" fn on_abort(_: libc::c_int) {
-            hold_back(ABORTED);
+            suspend_attempt(ABORTED);
         }
 
         use std::os::fd::AsFd;
         let output = io::stdout().as_fd().try_clone_to_owned()?;
         let error = io::stderr().as_fd().try_clone_to_owned()?;
         if OWN_OUTPUT.set([output.into(), error.into()]).is_ok() {
-            // SAFETY: the functions live as long as the process, and may run in a signal handler.
+            // SAFETY: the functions live as long as the process, and make only calls that a signal
+            // handler may make.
             unsafe {
                 libc::atexit(on_exit);
                 libc::signal(libc::SIGABRT, on_abort as *const () as libc::sighandler_t);
             }
         }
-        let diversion = Self(());
-        DIVERTER.store(this_thread(), Ordering::SeqCst);
+        let capture = Self(());
+        CAPTURING_THREAD.store(this_thread(), Ordering::SeqCst);
         rustix::stdio::dup2_stdout(file)?;
         rustix::stdio::dup2_stderr(file)?;
-        Ok(diversion)
+        Ok(capture)
     }
 }
 
-impl Drop for Diversion {
+impl Drop for OutputCapture {
     fn drop(&mut self) {
         if let Some([output, error]) = own_output() {
             // Both are open, so neither call can fail.
             let _ = rustix::stdio::dup2_stdout(output).and(rustix::stdio::dup2_stderr(error));
         }
-        DIVERTER.store(0, Ordering::SeqCst);
+        CAPTURING_THREAD.store(0, Ordering::SeqCst);
     }
 }

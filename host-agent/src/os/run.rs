@@ -1,0 +1,133 @@
+//! Runs a program on this machine to its end, such as `docker`, `ssh` or a flash tool.
+
+use std::io::{self, Read, Write};
+use std::process::{Command, Stdio};
+
+use super::{Capture, Child, Deadline};
+use crate::error::{Error, Result};
+
+/// The most that is collected from each stream.
+const LIMIT: usize = 64 << 20;
+
+/// Where a command's output goes.
+pub struct Streams<'a> {
+    /// Its standard output.
+    pub stdout: &'a mut dyn Write,
+    /// Its standard error.
+    pub stderr: &'a mut dyn Write,
+}
+
+/// Starts a program for [`Child::relay`]. A daemon that it leaves behind lives on.
+pub fn start_program(command: &mut Command) -> Result<Child> {
+    command.stdin(Stdio::piped()).stderr(Stdio::piped());
+    let spawned = Child::spawn(&mut *command, Capture::Stdout);
+    let mut child = spawned.map_err(|error| unstartable(command.get_program(), &error))?;
+    child.spares_descendants = true;
+    Ok(child)
+}
+
+/// Runs a local program to its end, and ends it at the deadline. For backends that drive a tool.
+pub fn run_program(
+    command: &mut Command,
+    input: &mut dyn Read,
+    mut streams: Streams,
+    deadline: Deadline,
+) -> Result<i32> {
+    let mut child = start_program(command)?;
+    loop {
+        let wait = deadline.tick(command.get_program().display())?;
+        if let Some(code) = child.relay(input, &mut streams, wait).map_err(broken)? {
+            return Ok(code);
+        }
+    }
+}
+
+/// Runs a local program and collects what it prints.
+pub fn output_of(command: &mut Command, deadline: Deadline) -> Result<Output> {
+    Output::collect(|streams| run_program(command, &mut io::empty(), streams, deadline))
+}
+
+/// The error for a program that could not be started.
+pub fn unstartable(program: &std::ffi::OsStr, error: &io::Error) -> Error {
+    let cause = format!("cannot start {}: {error}", program.display());
+    Error::cannot_run(cause, "install it, or put it on PATH")
+}
+
+/// The error for bytes that could not be read or stored on this side.
+pub fn broken(error: io::Error) -> Error {
+    Error::cannot_run(
+        format!("cannot pass the data on: {error}"),
+        "check the local file and the free space; send large output to a file and download that",
+    )
+}
+
+/// The exit code and output of a command that has ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Output {
+    /// Its exit code: 128 + N after signal N, and 127 if there is no such command.
+    pub code: i32,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+}
+
+impl Output {
+    /// Standard output as text. Invalid UTF-8 becomes U+FFFD.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    /// Standard error as text, without the space around it.
+    pub fn stderr_text(&self) -> String {
+        String::from_utf8_lossy(&self.stderr).trim().to_owned()
+    }
+
+    /// Standard output as text, or an error unless the exit code is 0.
+    pub fn success(&self) -> Result<String> {
+        match self.code {
+            0 => Ok(self.text()),
+            code => Err(Error::cannot_run(
+                format!(
+                    "the command exited with code {code}\n{}",
+                    self.stderr_text()
+                )
+                .trim_end(),
+                "read `code` in place of `success()` if it may fail",
+            )),
+        }
+    }
+
+    pub(crate) fn collect(run: impl FnOnce(Streams) -> Result<i32>) -> Result<Self> {
+        let mut output = Self::default();
+        output.fill(run)?;
+        Ok(output)
+    }
+
+    /// Like `collect`, but what came before an error is kept.
+    pub(crate) fn fill(&mut self, run: impl FnOnce(Streams) -> Result<i32>) -> Result<()> {
+        self.code = run(Streams {
+            stdout: &mut Limited(&mut self.stdout),
+            stderr: &mut Limited(&mut self.stderr),
+        })?;
+        Ok(())
+    }
+}
+
+struct Limited<'a>(&'a mut Vec<u8>);
+
+impl Write for Limited<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > LIMIT {
+            let limit = LIMIT >> 20;
+            return Err(io::Error::other(format!(
+                "the command printed over {limit} MiB"
+            )));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
