@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use crate::config::NameFilter;
 use crate::error::{Error, Result};
 
 const XML_OUTPUT: &str = "XML_OUTPUT_FILE";
@@ -56,10 +57,8 @@ pub fn hide_from(command: &mut Command) {
 /// The tests that `--test_filter` and `shard_count` leave to this process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
-    /// A test is wanted if its name holds any of these, or if there are none.
-    pub filters: Vec<String>,
-    /// A test is left out if its name holds any of these.
-    pub skips: Vec<String>,
+    /// The filter, with `.` in place of each `::`.
+    names: NameFilter,
     /// This shard's index, from 0, and the number of shards.
     pub shard: Option<(u32, u32)>,
 }
@@ -93,10 +92,10 @@ impl Selection {
             .filter(|part| !part.is_empty())
         {
             let (list, part) = match part.strip_prefix('-') {
-                Some(part) => (&mut selection.skips, part),
-                None => (&mut selection.filters, part),
+                Some(part) => (&mut selection.names.skip, part),
+                None => (&mut selection.names.filters, part),
             };
-            list.push(part.trim_matches('*').to_owned());
+            list.push(part.trim_matches('*').replace("::", "."));
         }
         selection
     }
@@ -110,13 +109,11 @@ impl Selection {
     /// `suite::test` and `suite.test` are one name.
     pub fn admits(&self, name: &str) -> bool {
         let name = name.replace("::", ".");
-        let holds = |part: &String| name.contains(&part.replace("::", "."));
         // Every shard must come to the same number, on any machine.
         let hash = name.bytes().fold(0, |hash: u32, byte| {
             hash.wrapping_mul(31).wrapping_add(byte.into())
         });
-        (self.filters.is_empty() || self.filters.iter().any(holds))
-            && !self.skips.iter().any(holds)
+        self.names.admits(&name)
             && self
                 .shard
                 .is_none_or(|(index, count)| hash % count == index)

@@ -10,13 +10,12 @@ pub mod clipped;
 pub mod console;
 pub mod coverage;
 pub mod error;
-pub mod history;
 pub mod image;
 pub mod native;
 pub mod outcome;
 pub mod policy;
 pub mod report;
-pub mod select;
+pub mod run;
 pub mod shell;
 pub mod symbols;
 

@@ -194,6 +194,10 @@ impl Outcome {
 pub enum Update {
     /// This many more tests are planned.
     Planned(usize),
+    /// The selection leaves this run no test, as a shard may, and that is no failure.
+    NoneToRun,
+    /// The image runs all its tests, so Bazel's filter and shard are left to the reports.
+    Unfiltered,
     /// The test of this name is running. For live progress only: quick tests may have none.
     Running(String),
     /// Console bytes as they arrive, without protocol frames.

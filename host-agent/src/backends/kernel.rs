@@ -11,10 +11,9 @@ use super::caller::Caller;
 use super::{Backend, Capability, Console, Deadline, Launcher, Streams, Upload, file_refused};
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::image::{self, Image};
-use crate::machine::Machine;
-use crate::machine::device::{Device, ImageCopy};
-use crate::machine::qemu::{Launch, Qemu};
+use crate::image::{self, Bootable};
+use crate::machine::device::Device;
+use crate::machine::factory::MachineFactory;
 use crate::os::broken;
 
 /// Boots one image, in QEMU or on the device.
@@ -42,19 +41,13 @@ impl Launcher for Kernel {
     fn launch(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>> {
         // A machine borrows these, and goes from thread to thread. A run launches only one: later
         // tests get it reset.
-        let image: &Image = Box::leak(Box::new(Image::open(&self.path)?));
-        let kernel = image
-            .kernel(None)?
-            .ok_or_else(|| image.not_ours("it cannot be a target"))?;
-        let kernel: &image::Kernel = Box::leak(Box::new(kernel));
-        let machine: Box<dyn Machine> = if self.device.is_chosen() {
-            self.device
-                .machine(Some(ImageCopy::of(image, Some(kernel))?))?
-        } else {
-            let keys = vec![(boot_conf::SUITE, String::new())];
-            let launch = Launch::new(image, Some(kernel), &self.settings, keys)?;
-            Box::new(Qemu::new(Box::leak(Box::new(launch)))?)
-        };
+        let files: &Bootable = Box::leak(Box::new(Bootable::prepare(&self.path, &self.settings)?));
+        let not_ours = || files.image.not_ours("it cannot be a target");
+        let kernel: &image::Kernel = Box::leak(Box::new(files.kernel()?.ok_or_else(not_ours)?));
+        let (device, keys) = (Some(&self.device), vec![(boot_conf::SUITE, String::new())]);
+        let machines =
+            MachineFactory::new(&files.image, Some(kernel), &self.settings, device, keys)?;
+        let machine = Box::leak(Box::new(machines)).machine()?;
         Ok(Box::new(Running(Caller::start(machine, kernel, deadline)?)))
     }
 }

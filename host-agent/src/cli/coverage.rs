@@ -2,16 +2,19 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
+use clap::{CommandFactory, FromArgMatches};
+
+use super::run;
+use crate::config::Source;
 use crate::coverage::Coverage;
 use crate::coverage::page::{self, Census, Runs};
-use crate::error::{Error, Result, exit};
-use crate::image::Image;
-use crate::os;
+use crate::error::{Error, Result};
+use crate::image::{Image, Test};
+use crate::os::Cancel;
 use crate::policy;
+use crate::run::RunPlan;
 
 const PAGE: &str = "kernel-test-coverage.md";
 const LCOV: &str = "lcov.info";
@@ -51,7 +54,8 @@ pub fn run(args: Args) -> Result<u8> {
     );
     fs::create_dir_all(&args.out).map_err(unwritable)?;
 
-    let (code, everything) = record(&args, &root, &[], true)?;
+    let (code, plan, everything) = run_all_tests(&args)?;
+    let everything = everything.only(|file| file.starts_with(&root));
     if everything.lines() == 0 {
         return Err(Error::usage(
             format!("no code in the image comes from {}", root.display()),
@@ -59,16 +63,29 @@ pub fn run(args: Args) -> Result<u8> {
         ));
     }
     let kernel_lines = |coverage: Coverage| coverage.only(|file| census.is_kernel(file));
-    let part = |flags: &[String]| Ok(kernel_lines(record(&args, &root, flags, false)?.1));
-    let skips = census.sweepers.iter().map(|name| format!("--skip={name}"));
+    let cancel = Cancel::default();
+    let part = |is_taken: &dyn Fn(&Test) -> bool| {
+        let tests = kernel.tests.iter().filter(|test| is_taken(test));
+        let plan = RunPlan {
+            only: Some(tests.map(|test| test.name.clone()).collect()),
+            may_be_empty: true,
+            ..plan.clone()
+        };
+        let coverage = crate::run::run(&plan, &cancel, &mut drop)?.unwrap_or_default();
+        Ok(kernel_lines(coverage.only(|file| file.starts_with(&root))))
+    };
     let categories = census.categories().into_iter();
     let runs = Runs {
         whole: kernel_lines(everything.clone()),
-        without_sweeps: part(&Vec::from_iter(skips.chain(["--exact".into()])))?,
+        without_sweeps: part(&|test| !census.sweepers.contains(&test.name))?,
         categories: categories
-            .map(|name| Ok((name.into(), part(&[format!("--category={name}")])?)))
+            .map(|name| Ok((name.into(), part(&|test| test.category == name)?)))
             .collect::<Result<_>>()?,
     };
+    if cancel.is_cancelled() {
+        let cause = "interrupted before all runs were recorded";
+        return Err(Error::cannot_run(cause, "run it again"));
+    }
     let page = args.out.join(PAGE);
     fs::write(args.out.join(LCOV), everything.to_string()).map_err(unwritable)?;
     fs::write(&page, page::markdown(&census, &runs, &root)).map_err(unwritable)?;
@@ -79,50 +96,25 @@ pub fn run(args: Args) -> Result<u8> {
     Ok(code)
 }
 
-/// One run's exit code, and its coverage under `root`. Only the run of all tests is shown. Another
-/// may have no test that runs, which is no error here.
-fn record(args: &Args, root: &Path, flags: &[String], is_whole: bool) -> Result<(u8, Coverage)> {
-    let failed = |why: &dyn std::fmt::Display| {
-        Error::cannot_run(
-            format!("cannot record coverage: {why}"),
-            "make `kharness run --coverage FILE` work on this image first",
-        )
-    };
-    let lcov = args.out.join(LCOV);
-    let mut agent = Command::new(std::env::current_exe().map_err(|e| failed(&e))?);
-    agent
-        .arg("run")
-        .arg(&args.image)
-        .arg("--quiet")
-        .arg("--coverage")
-        .arg(&lcov);
-    agent
-        .args(flags)
-        .args(&args.run_flags)
-        .env_remove("KHARNESS_CATEGORY");
-    let output = os::tie_to_this_thread(&mut agent)
-        .output()
-        .map_err(|e| failed(&e))?;
-    if is_whole {
-        _ = std::io::stdout().write_all(&output.stdout);
+/// Makes the one run that is shown and reported. Gives its exit code, its plan and its coverage.
+fn run_all_tests(args: &Args) -> Result<(u8, RunPlan, Coverage)> {
+    let start = ["kharness run".into(), args.image.clone().into()];
+    let command = super::without_empty_variables(run::Args::command());
+    let matches = command.get_matches_from(start.iter().chain(&args.run_flags));
+    let mut flags = run::Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if flags.print_qemu {
+        let cause = "--print-qemu cannot work: coverage needs the tests to run";
+        return Err(Error::usage(cause, "give it to `kharness run`"));
     }
-    let code = output
-        .status
-        .code()
-        .map_or(exit::CANNOT_RUN, |code| code as u8);
-    let text = match fs::read_to_string(&lcov) {
-        Ok(text) => text,
-        Err(_) if code == exit::USAGE && !is_whole => String::new(),
-        Err(_) => {
-            return Err(failed(&format!(
-                "\n{}",
-                String::from_utf8_lossy(&output.stderr)
-            )));
-        }
-    };
-    _ = fs::remove_file(&lcov);
-    Ok((
-        code,
-        Coverage::from_lcov(&text).only(|file| file.starts_with(root)),
-    ))
+    flags.report.quiet = true;
+    let mut plan = flags.plan()?;
+    plan.records_coverage = true;
+    // The page is about every category, whichever one the rest of a CI job is about.
+    if !(plan.given.iter()).any(|given| given.id == "category" && given.source == Source::Flag) {
+        plan.selection.category.clear();
+    }
+    let (mut reports, mut coverage) = (run::open_reports(&flags)?, None);
+    let ran = run::run_plan(&flags, Ok(plan.clone()), &mut reports);
+    let code = reports.end(ran.map(|recorded| coverage = recorded))?;
+    Ok((code, plan, coverage.unwrap_or_default()))
 }

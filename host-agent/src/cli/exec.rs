@@ -8,6 +8,7 @@ use super::parse::ConsoleArgs;
 use super::reports::{ReportArgs, Reports};
 use super::terminal::Style;
 use crate::bazel::Selection;
+use crate::config::value::seconds;
 use crate::console::{self, simulator};
 use crate::error::Result;
 use crate::machine::Stop;
@@ -40,24 +41,12 @@ pub struct Args {
     report: ReportArgs,
 }
 
-/// Reads a time limit in seconds, which may have a fraction.
-pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text
-        .trim()
-        .parse()
-        .ok()
-        .and_then(|number| Duration::try_from_secs_f64(number).ok());
-    time.filter(|time| !time.is_zero())
-        .ok_or("give a number of seconds above 0, such as 30 or 0.5")
-}
-
 /// Runs the subcommand.
 pub fn run(args: Args) -> Result<u8> {
     // Any argument may name a file that the program needs.
     let mut inputs: Vec<_> = args.command.iter().map(Path::new).collect();
     inputs.push(Path::new("/dev/stdin"));
     let mut reports = Reports::open(&args.report, &inputs)?;
-    reports.forget_red_tests();
     reports.set_style(Style::Relay);
     let stop = execute(args, &mut reports);
     match stop {

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::run::Which;
+use crate::config::{SelectionOptions, heading};
 use crate::error::{Result, exit};
 use crate::image::Image;
+use crate::run::Selection;
 
 /// Lists the tests of an image, without booting it
 #[derive(clap::Args)]
@@ -12,12 +13,12 @@ pub struct Args {
     /// The kernel's ELF file, or a disk image that holds it
     image: PathBuf,
     #[command(flatten)]
-    which: Which,
+    selection: SelectionOptions,
     /// The kernel's ELF file, for a disk image
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = heading::IMAGE)]
     elf: Option<PathBuf>,
     /// List the categories, not the tests
-    #[arg(long)]
+    #[arg(long, help_heading = heading::OUTPUT)]
     categories: bool,
 }
 
@@ -28,7 +29,7 @@ pub fn run(args: Args) -> Result<u8> {
         .kernel(elf.as_ref())?
         .ok_or_else(|| image.not_ours("it cannot be listed"))?;
     crate::image::cargo::refuse_dropped_tests(&args.image, &kernel)?;
-    let selection = args.which.selection(&args.image)?;
+    let selection = Selection::new(&args.selection, &args.image)?;
     let chosen = selection.choose(&kernel)?;
     if chosen.is_empty() {
         return Err(selection.nothing_chosen(&kernel));

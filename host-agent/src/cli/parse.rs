@@ -58,7 +58,6 @@ pub fn run(args: Args) -> Result<u8> {
         None => os::stdin_file(),
     };
     let mut reports = Reports::open(&args.report, &[shown])?;
-    reports.forget_red_tests();
     let options = args.console.options();
     match log.and_then(|log| decode(log, &options, &mut |update| reports.update(update))) {
         Ok(()) => reports.finish(),

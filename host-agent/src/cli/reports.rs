@@ -14,12 +14,12 @@ use crate::error::{Error, Result};
 use crate::os;
 use crate::outcome::{Outcome, Status, Update};
 use crate::report::destination::Destination;
-use crate::report::verdict::{Entry, Verdict, is_run_entry};
+use crate::report::verdict::{Entry, Verdict};
 use crate::report::{Format, Report};
 
 /// The flags that say how a run is reported.
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Output", about = None, long_about = None)]
+#[command(next_help_heading = crate::config::heading::OUTPUT, about = None, long_about = None)]
 pub struct ReportArgs {
     /// Print only what went wrong, and the summary line
     #[arg(short, long, env = "KHARNESS_QUIET", value_parser = FalseyValueParser::new())]
@@ -49,7 +49,7 @@ fn path_or_empty() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(PathBuf::from)
 }
 
-fn refuse_namesake(reports: &[Report], new: &Destination) -> Result<()> {
+fn refuse_duplicate(reports: &[Report], new: &Destination) -> Result<()> {
     let is_taken = |path: &&Path| reports.iter().any(|r| r.destination().file() == Some(path));
     new.file().filter(is_taken).map_or(Ok(()), |path| {
         let cause = format!("two reports would be written to {}", path.display());
@@ -62,8 +62,6 @@ pub struct Reports {
     verdict: Verdict,
     terminal: Terminal,
     files: Vec<Report>,
-    /// Each name is followed by a NUL, since a string for each would take thrice the memory.
-    red_tests: Option<String>,
     unnamed_log: String,
     /// Where Bazel keeps the whole console.
     console: Option<BufWriter<File>>,
@@ -111,7 +109,7 @@ impl Reports {
                 continue;
             };
             let opened = Report::open(format, path, inputs);
-            match opened.and_then(|new| refuse_namesake(&files, new.destination()).map(|()| new)) {
+            match opened.and_then(|new| refuse_duplicate(&files, new.destination()).map(|()| new)) {
                 Ok(new) => files.push(new),
                 Err(error) => refusal = Some(error),
             }
@@ -125,7 +123,6 @@ impl Reports {
             verdict: Verdict::default(),
             terminal: Terminal::new(args, main),
             files,
-            red_tests: Some(String::new()),
             unnamed_log: String::new(),
             console,
             time_allowed,
@@ -141,8 +138,8 @@ impl Reports {
     }
 
     /// Refuses a further file that is one of the reports.
-    pub(crate) fn refuse_namesake(&self, further: &Destination) -> Result<()> {
-        refuse_namesake(&self.files, further)
+    pub(crate) fn refuse_duplicate(&self, further: &Destination) -> Result<()> {
+        refuse_duplicate(&self.files, further)
     }
 
     /// Makes a run in which every test skipped an error, with the exit code for wrong use.
@@ -159,11 +156,6 @@ impl Reports {
     /// A failure is reported whether it was selected or not.
     pub fn report_only(&mut self, selection: bazel::Selection) {
         self.only = selection.narrows().then_some(selection);
-    }
-
-    /// Keeps no names for [`Self::red_tests`], so that memory stays flat over a log of any size.
-    pub fn forget_red_tests(&mut self) {
-        self.red_tests = None;
     }
 
     /// Chooses how the run is shown. Call it before the first update.
@@ -190,6 +182,8 @@ impl Reports {
                 }
                 self.terminal.console(&bytes);
             }
+            Update::NoneToRun => self.allow_empty(),
+            Update::Unfiltered => self.only = bazel::Selection::from_environment().ok(),
             Update::Notice(notice) => self.terminal.notice(&notice),
             Update::Finished(outcome)
                 if !outcome.status.is_red() && self.leaves_out(&outcome.name) =>
@@ -221,23 +215,16 @@ impl Reports {
 
     fn publish(&mut self, entry: &Entry) {
         self.tests_started = true;
-        let outcome = &entry.outcome;
-        if let Some(names) = &mut self.red_tests
-            && outcome.status.is_red()
-            && entry.unnamed.is_none()
-            && !is_run_entry(outcome)
-        {
-            names.extend([&outcome.name, "\0"]);
-        }
         self.terminal.entry(entry);
         self.files.iter_mut().for_each(|file| file.add(entry));
     }
 
-    /// The names of the tests that are red so far.
-    pub fn red_tests(&self) -> impl Iterator<Item = &str> {
-        self.red_tests
-            .iter()
-            .flat_map(|names| names.split_terminator('\0'))
+    /// [`Self::finish`] or [`Self::abort`], by how the run ended.
+    pub fn end(self, ran: Result<()>) -> Result<u8> {
+        match ran {
+            Ok(()) => self.finish(),
+            Err(error) => Err(self.abort(error)),
+        }
     }
 
     /// Repeats the failures, writes the files, prints the summary line and gives the exit code.

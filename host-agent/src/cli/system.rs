@@ -35,7 +35,7 @@ struct Args {
     )]
     plugins: Vec<String>,
     /// How long each test may take
-    #[arg(long, value_name = "SECONDS", env = "KHARNESS_TIMEOUT", default_value = "300", value_parser = super::exec::seconds)]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_TIMEOUT", default_value = "300", value_parser = crate::config::value::seconds)]
     timeout: Duration,
     /// Start no test after one has failed
     #[arg(long)]

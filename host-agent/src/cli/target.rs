@@ -19,7 +19,7 @@ pub(super) struct TargetArgs {
     #[command(flatten)]
     options: TargetOptions,
     /// How long the target may take to start or restart [default: 120]
-    #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = super::exec::seconds)]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = crate::config::value::seconds)]
     boot_timeout: Option<Duration>,
     /// The settings file, in place of the nearest kharness.toml
     #[arg(long, value_name = "FILE", env = "KHARNESS_CONFIG")]
@@ -120,7 +120,7 @@ enum Operation {
     /// Run a program on the target, and exit with its code
     Exec {
         /// How long it may take
-        #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = super::exec::seconds)]
+        #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = crate::config::value::seconds)]
         timeout: Duration,
         /// The program and its arguments. No shell reads them
         #[arg(required = true, trailing_var_arg = true, value_name = "WORD")]

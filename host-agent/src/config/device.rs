@@ -7,7 +7,7 @@ use serde::Deserialize;
 /// Which device to use. Each flag is also a key of `[device]` in `kharness.toml`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
-#[command(next_help_heading = "A board or another emulator", about = None, long_about = None)]
+#[command(next_help_heading = super::heading::DEVICE, about = None, long_about = None)]
 pub struct DeviceOptions {
     /// The serial port that the board's console is on
     #[arg(long, value_name = "DEVICE", env = "KHARNESS_SERIAL_PORT")]

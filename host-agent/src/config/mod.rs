@@ -1,7 +1,8 @@
-//! `kharness.toml`: the settings that belong to a kernel. Flags and `KHARNESS_*` beat them.
+//! Settings as plain data. A flag beats its `KHARNESS_*` variable, which beats `kharness.toml`.
 
 mod device;
 mod find;
+mod given;
 mod selection;
 mod syntax;
 mod target;
@@ -10,12 +11,14 @@ pub mod value;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::FromArgMatches;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
 pub use device::DeviceOptions;
 use find::Found;
-pub use selection::{NameFilter, Shard};
+pub use given::{Given, Source, heading};
+pub use selection::{NameFilter, SelectionOptions, Shard};
 pub use target::TargetOptions;
 
 /// The name of the settings file.
@@ -93,55 +96,86 @@ pub struct Policy {
     pub allow: Vec<String>,
 }
 
-/// What `kharness.toml` says. Its paths have been resolved against the file's folder.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+/// The settings of a kernel: what `kharness.toml` says, under the flags and variables.
+///
+/// One field declares a setting's key, flag, variable and help. `#[serde(skip)]` leaves out the
+/// key, and `#[arg(skip)]` the flag. The file's paths have been resolved against its folder.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = heading::QEMU, about = None, long_about = None)]
 pub struct Settings {
     /// The absolute path of the file that was read, if there was one.
     #[serde(skip)]
+    #[arg(skip)]
     pub file: Option<PathBuf>,
-    /// How to boot the image.
-    #[serde(deserialize_with = "value::word")]
-    pub boot: Option<Boot>,
-    /// The guest's architecture.
-    #[serde(deserialize_with = "value::word")]
-    pub arch: Option<Arch>,
-    /// The QEMU program: a name to look up in `PATH`, or a path.
-    pub qemu: Option<PathBuf>,
-    /// QEMU's `-machine`.
-    pub machine: Option<String>,
-    /// QEMU's `-cpu`.
-    pub cpu: Option<String>,
-    /// The number of CPUs, at least 1.
-    #[serde(deserialize_with = "value::cpus")]
-    pub cpus: Option<u32>,
-    /// The guest's memory in MiB, at least 1.
-    #[serde(deserialize_with = "value::mebibytes")]
-    pub memory: Option<u32>,
-    /// QEMU's `-accel`.
-    pub accel: Option<String>,
-    /// Further arguments for QEMU.
-    pub qemu_args: Vec<String>,
-    /// The kernel's `boot.conf`.
-    pub boot_conf: Option<PathBuf>,
-    /// The UEFI firmware, in place of the distribution's OVMF.
-    pub firmware: Option<PathBuf>,
-    /// How long each test may take.
-    #[serde(deserialize_with = "value::seconds")]
-    pub timeout: Option<Duration>,
-    /// How long the kernel may take to reach its tests.
-    #[serde(deserialize_with = "value::seconds")]
-    pub boot_timeout: Option<Duration>,
-    /// The shell command that makes a bootable image of the kernel. It runs in [`Self::folder`].
+    /// The keys that the file sets, those of `[device]` included.
+    #[serde(skip)]
+    #[arg(skip)]
+    pub keys: Vec<String>,
+    /// The kernel's ELF file, for a disk image's tests and symbols
+    #[serde(skip)]
+    #[arg(long, value_name = "FILE", help_heading = heading::IMAGE)]
+    pub elf: Option<PathBuf>,
+    /// The shell command that makes the image $KHARNESS_IMAGE from the kernel $KHARNESS_ELF
+    #[arg(long, value_name = "LINE", help_heading = heading::IMAGE)]
     pub image_command: Option<String>,
-    /// The console text that means success, for an image that prints no results.
-    #[serde(deserialize_with = "value::signed")]
+    /// The time for each test that has no timeout_ms [default: 10]
+    #[serde(deserialize_with = "value::seconds_key")]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_TIMEOUT", value_parser = value::seconds, help_heading = heading::TIME)]
+    pub timeout: Option<Duration>,
+    /// The time for the kernel to reach its tests [default: 20, or 60 under firmware]
+    #[serde(deserialize_with = "value::seconds_key")]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = value::seconds, help_heading = heading::TIME)]
+    pub boot_timeout: Option<Duration>,
+    /// How to boot [default: read from the image]
+    #[serde(deserialize_with = "value::word")]
+    #[arg(long, env = "KHARNESS_BOOT", ignore_case = true)]
+    pub boot: Option<Boot>,
+    /// The guest's architecture [default: read from the image]
+    #[serde(deserialize_with = "value::word")]
+    #[arg(long, ignore_case = true)]
+    pub arch: Option<Arch>,
+    /// The QEMU program
+    #[arg(long, value_name = "PROGRAM", env = "KHARNESS_QEMU")]
+    pub qemu: Option<PathBuf>,
+    /// QEMU's machine
+    #[arg(long, value_name = "NAME", env = "KHARNESS_MACHINE")]
+    pub machine: Option<String>,
+    /// QEMU's CPU model
+    #[arg(long, value_name = "NAME", env = "KHARNESS_CPU")]
+    pub cpu: Option<String>,
+    /// The number of CPUs [default: 2 if any test requires smp or searches a race, else 1]
+    #[serde(deserialize_with = "value::cpus")]
+    #[arg(long, value_name = "N", env = "KHARNESS_CPUS", value_parser = value::count_u32)]
+    pub cpus: Option<u32>,
+    /// The guest's memory [default: 256]
+    #[serde(deserialize_with = "value::mebibytes")]
+    #[arg(long, value_name = "MIB", env = "KHARNESS_MEMORY", value_parser = value::count_u32)]
+    pub memory: Option<u32>,
+    /// QEMU's accelerator [default: kvm where hardware backs it, else tcg]
+    #[arg(long, value_name = "NAME", env = "KHARNESS_ACCEL")]
+    pub accel: Option<String>,
+    /// The kernel's boot.conf, of which a copy is patched
+    #[arg(long, value_name = "FILE", env = "KHARNESS_BOOT_CONF")]
+    pub boot_conf: Option<PathBuf>,
+    /// The UEFI firmware [default: the distribution's OVMF]
+    #[arg(long, value_name = "FILE")]
+    pub firmware: Option<PathBuf>,
+    /// Further arguments for QEMU
+    #[arg(last = true, value_name = "QEMU_ARG")]
+    pub qemu_args: Vec<String>,
+    /// The console text that means success. `exec` and `parse` share its flag.
+    #[serde(deserialize_with = "value::signature_key")]
+    #[arg(skip)]
     pub success_signature: Option<String>,
     /// What `kharness policy` forbids.
+    #[arg(skip)]
     pub policy: Policy,
     /// The target of system tests. Its paths are resolved where it is used.
+    #[arg(skip)]
     pub target: TargetOptions,
     /// The board or emulator in QEMU's place. Its paths are resolved where it is used.
+    #[arg(skip)]
     pub device: DeviceOptions,
 }
 
@@ -160,6 +194,15 @@ impl Settings {
         found.map_or_else(|| Ok(Self::default()), |found| Self::read(&found))
     }
 
+    /// Replaces each setting that `matches` has. QEMU's arguments follow those of the file.
+    pub fn overlaid(mut self, matches: &clap::ArgMatches) -> Self {
+        let from_file = std::mem::take(&mut self.qemu_args);
+        let updated = self.update_from_arg_matches(matches);
+        updated.expect("no setting is required, and clap has parsed each");
+        self.qemu_args.splice(..0, from_file);
+        self
+    }
+
     /// The folder that the file's relative paths start from.
     pub fn folder(&self) -> &Path {
         let folder = self.file.as_deref().and_then(Path::parent);
@@ -176,7 +219,8 @@ impl Settings {
         };
         let text = std::fs::read_to_string(path).map_err(unreadable)?;
         let refused: &[_] = if found.trusted { &[] } else { &PROGRAM_KEYS };
-        let mut settings: Self = syntax::parse(path, &text, refused)?;
+        let (mut settings, keys): (Self, _) = syntax::parse(path, &text, refused)?;
+        settings.keys = keys;
         settings.file = Some(std::path::absolute(path).map_err(unreadable)?);
         settings.resolve_paths();
         Ok(settings)

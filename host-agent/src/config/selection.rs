@@ -1,7 +1,57 @@
 //! The flags that select tests.
 
+use std::borrow::Cow;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
+
+use super::heading;
+
+/// The flags that select among a kernel's tests.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = heading::SELECTION, about = None, long_about = None)]
+pub struct SelectionOptions {
+    /// Which names are taken.
+    #[command(flatten)]
+    pub names: NameFilter,
+    /// Take the tests of these categories
+    #[arg(
+        long,
+        value_name = "C",
+        value_delimiter = ',',
+        env = "KHARNESS_CATEGORY"
+    )]
+    pub category: Vec<String>,
+    /// Take only the ignored tests, and run them
+    #[arg(long)]
+    pub ignored: bool,
+    /// Run ignored tests too
+    #[arg(long, conflicts_with = "ignored")]
+    pub include_ignored: bool,
+    /// Leaves out the tests with `#[should_panic]`, for libtest's flag of this name.
+    #[arg(skip)]
+    pub exclude_should_panic: bool,
+    /// Take the tests that were red when they last ran
+    #[arg(long)]
+    pub rerun_failed: bool,
+    /// Take part I of N, from 1
+    #[arg(long, value_name = "I/N", env = "KHARNESS_SHARD")]
+    pub shard: Option<Shard>,
+}
+
+impl SelectionOptions {
+    /// The categories that were named. `all`, like nothing, names every one.
+    pub fn categories(&self) -> Vec<String> {
+        let named = self.category.iter().map(|name| name.trim().to_owned());
+        let named = Vec::from_iter(named.filter(|name| !name.is_empty()));
+        let all = named.iter().any(|name| name.eq_ignore_ascii_case("all"));
+        if all { Vec::new() } else { named }
+    }
+
+    /// Whether a selected test runs although it has `#[ignore]`.
+    pub fn runs_ignored(&self) -> bool {
+        self.ignored || self.include_ignored
+    }
+}
 
 /// Selects tests by their names, as libtest does. The default takes every test.
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
@@ -26,11 +76,15 @@ impl NameFilter {
             && !self.skip.iter().any(matches)
     }
 
-    /// Whether one filter or skip matches `name`.
+    /// Whether one filter or skip matches `name`. The `r#` of a raw identifier makes no difference.
     pub fn matches(&self, name: &str, pattern: &str) -> bool {
+        let [name, pattern] = [name, pattern].map(|text| match text.contains('#') {
+            true => Cow::from(text.replace("r#", "")),
+            false => Cow::from(text),
+        });
         match self.exact {
             true => name == pattern,
-            false => name.contains(pattern),
+            false => name.contains(&*pattern),
         }
     }
 }

@@ -10,7 +10,12 @@ use toml::de::{DeTable, DeValue, Deserializer};
 use crate::error::{Error, Result};
 
 /// Parses `text`, which was read from `path` and may not have the top-level keys `refused`.
-pub(super) fn parse<T: DeserializeOwned>(path: &Path, text: &str, refused: &[&str]) -> Result<T> {
+/// Also gives the keys at its top level and under `[device]`.
+pub(super) fn parse<T: DeserializeOwned>(
+    path: &Path,
+    text: &str,
+    refused: &[&str],
+) -> Result<(T, Vec<String>)> {
     let text = text.trim_start_matches('\u{feff}');
     let at = |span: Range<usize>, cause: &str, help: &str| {
         let before = &text[..text.floor_char_boundary(span.start)];
@@ -35,7 +40,12 @@ pub(super) fn parse<T: DeserializeOwned>(path: &Path, text: &str, refused: &[&st
             "read the file; if you trust it, name it with --config or run from its folder",
         ));
     }
-    T::deserialize(Deserializer::from(table)).map_err(explain)
+    let device = table.get_ref().get("device");
+    let device = device.and_then(|device| device.get_ref().as_table());
+    let keys = device.into_iter().chain([table.get_ref()]).flatten();
+    let keys = keys.map(|(key, _)| key.get_ref().to_string()).collect();
+    let parsed = T::deserialize(Deserializer::from(table)).map_err(explain)?;
+    Ok((parsed, keys))
 }
 
 /// Puts the keys of the top `levels` in lower case. Deeper ones are the user's own words.

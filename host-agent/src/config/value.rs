@@ -25,8 +25,33 @@ pub fn word<'de, D: Deserializer<'de>, T: ValueEnum>(input: D) -> Result<Option<
     })
 }
 
-/// A time in seconds, whole or not.
-pub fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+/// A flag's time in seconds, whole or not.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.trim().parse().ok();
+    let time = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or("give a number of seconds above 0, such as 30 or 0.5")
+}
+
+/// A flag's whole number, as one of the `NonZero` types.
+pub fn count<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    (text.trim().parse()).or(Err("expected a whole number, from 1"))
+}
+
+pub(super) fn count_u32(text: &str) -> Result<u32, &'static str> {
+    count(text).map(std::num::NonZeroU32::get)
+}
+
+/// A flag's number that something is multiplied by.
+pub fn factor(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().parse().ok();
+    let sensible = number.filter(|number| *number > 0.0 && *number <= 1e6);
+    sensible.ok_or("expected a number above 0 and up to 1000000, such as 2.5")
+}
+
+pub(super) fn seconds_key<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Duration>, D::Error> {
     let seconds = input.deserialize_any(Number {
         expected: "a number of seconds above 0, such as 30 or 0.5",
         fits: |n| n > 0.0 && n <= u32::MAX.into(),
@@ -43,20 +68,22 @@ pub fn signature(text: &str) -> Result<String, &'static str> {
     }
 }
 
-pub(super) fn signed<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+pub(super) fn signature_key<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<String>, D::Error> {
     let typed = String::deserialize(input)?;
     signature(&typed).map(Some).map_err(Error::custom)
 }
 
 pub(super) fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
-    count(input, "a number of CPUs, from 1")
+    count_key(input, "a number of CPUs, from 1")
 }
 
 pub(super) fn mebibytes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
-    count(input, "a whole number of MiB, such as 256")
+    count_key(input, "a whole number of MiB, such as 256")
 }
 
-fn count<'de, D: Deserializer<'de>>(
+fn count_key<'de, D: Deserializer<'de>>(
     input: D,
     expected: &'static str,
 ) -> Result<Option<u32>, D::Error> {

@@ -9,22 +9,6 @@ use std::path::{Path, PathBuf};
 pub struct Coverage(pub(super) BTreeMap<PathBuf, BTreeMap<u32, bool>>);
 
 impl Coverage {
-    /// Reads what `Display` wrote.
-    pub fn from_lcov(text: &str) -> Self {
-        let mut coverage = Self::default();
-        for record in text.split("\nend_of_record") {
-            let file = record.lines().find_map(|line| line.strip_prefix("SF:"));
-            let lines = record.lines().filter_map(|line| {
-                let (number, count) = line.strip_prefix("DA:")?.split_once(',')?;
-                Some((number.parse().ok()?, count != "0"))
-            });
-            coverage
-                .0
-                .extend(file.map(|file| (file.into(), lines.collect())));
-        }
-        coverage
-    }
-
     /// Keeps only the files that `wanted` accepts.
     pub fn only(mut self, wanted: impl Fn(&Path) -> bool) -> Self {
         self.0.retain(|file, _| wanted(file));

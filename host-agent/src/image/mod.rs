@@ -1,5 +1,6 @@
 //! The file that the user names: a kernel or a disk, and the kharness tests in it.
 
+mod bootable;
 pub mod cargo;
 mod catalog;
 pub mod elf;
@@ -14,6 +15,7 @@ use memmap2::Mmap;
 
 use crate::config::Arch;
 use crate::error::{Error, Result};
+pub use bootable::Bootable;
 pub use catalog::{Kernel, Test};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";

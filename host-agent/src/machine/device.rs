@@ -45,26 +45,6 @@ pub struct Device {
 }
 
 impl DeviceOptions {
-    /// These options as flags, to be shown. A command's text may hold a password, and is left out.
-    pub fn flags(&self) -> Vec<String> {
-        let hidden = |line: &Option<String>| line.as_ref().map(|_| "...".to_owned());
-        let flags = [
-            (
-                "serial-port",
-                self.serial_port
-                    .as_ref()
-                    .map(|port| port.display().to_string()),
-            ),
-            ("baud", self.baud.map(|baud| baud.to_string())),
-            ("machine-command", hidden(&self.machine_command)),
-            ("flash-command", hidden(&self.flash_command)),
-            ("reset-command", hidden(&self.reset_command)),
-            ("stop-command", hidden(&self.stop_command)),
-        ];
-        let flag = |(name, value): (_, Option<_>)| Some(format!("--{name}={}", value?));
-        flags.into_iter().filter_map(flag).collect()
-    }
-
     /// Completes the flags from the settings file, whose commands run in its folder.
     pub fn or(&self, settings: &Settings) -> Result<Device> {
         let (file, folder) = (&settings.device, settings.folder());

@@ -4,6 +4,7 @@
 
 pub(crate) mod command;
 pub mod device;
+pub mod factory;
 pub mod process;
 pub mod qemu;
 mod serial;

@@ -14,6 +14,7 @@ use super::terminal::Style;
 use crate::error::{Error, Result, exit};
 use crate::image::{Image, Kernel, cargo};
 use crate::outcome::Update;
+use crate::run::Selection;
 
 const NO_TESTS: &str = "set `test = false` in Cargo.toml for a target that has no tests";
 
@@ -52,7 +53,7 @@ impl FromArgMatches for Args {
 
 pub fn run(Args { mut run, libtest }: Args) -> Result<u8> {
     libtest.apply_colour();
-    if run.place.print_qemu {
+    if run.print_qemu {
         return run::run(run);
     } else if libtest.list {
         return list(&run, &libtest);
@@ -62,8 +63,7 @@ pub fn run(Args { mut run, libtest }: Args) -> Result<u8> {
     let wants_output = std::env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
     run.report.nocapture |= libtest.show_output || wants_output;
     run.report.quiet |= libtest.format == Format::Terse;
-    run.how.most_jobs = libtest.test_threads;
-    run::allow_for_coverage(&mut run);
+    run.options.most_jobs = libtest.test_threads;
     report_names::keep_apart(&mut run);
 
     let mut reports = Reports::open(&run.report, &run.inputs())?;
@@ -103,13 +103,13 @@ fn kernel_of(image: &Image) -> Result<Kernel<'_>> {
 fn test(args: &run::Args, libtest: &LibtestArgs, reports: &mut Reports) -> Result<()> {
     let image = Image::open(&args.image)?;
     let kernel = kernel_of(&image)?;
-    let selection = args.which.selection(&args.image)?;
+    let selection = Selection::new(&args.selection, &args.image)?;
     let only_benchmarks = libtest.bench && !libtest.test;
     if !only_benchmarks && !selection.choose(&kernel)?.is_empty() {
-        return run::run_image(args, reports);
+        return run::run_plan(args, args.plan(), reports).map(drop);
     }
     cargo::refuse_dropped_tests(&args.image, &kernel)?;
-    if kernel.tests.is_empty() && selection.filters.is_empty() && !only_benchmarks {
+    if kernel.tests.is_empty() && args.selection.names.filters.is_empty() && !only_benchmarks {
         return Err(Error::usage(
             format!("{} has no #[kharness::test]", args.image.display()),
             format!(
@@ -127,8 +127,8 @@ fn list(args: &run::Args, libtest: &LibtestArgs) -> Result<u8> {
     let kernel = kernel_of(&image)?;
     cargo::refuse_dropped_tests(&args.image, &kernel)?;
     // Nextest takes a test that skips at run time for a pass, so it is told of those that will.
-    let skips_smp = is_under_nextest() && args.settings()?.cpus == Some(1);
-    let mut selection = args.which.selection(&args.image)?;
+    let skips_smp = is_under_nextest() && args.plan()?.settings.cpus == Some(1);
+    let mut selection = Selection::new(&args.selection, &args.image)?;
     selection.only_ignored = false;
     let chosen = selection.shard_of(selection.choose(&kernel)?);
     let tests = chosen.into_iter().map(|index| &kernel.tests[index]);

@@ -4,18 +4,24 @@ use std::process::Command;
 
 use crate::cli::run;
 use crate::error::{Result, exit};
-use crate::image::{Image, recipe};
-use crate::machine::qemu::{Launch, Medium};
+use crate::image::Bootable;
+use crate::machine::factory::MachineFactory;
+use crate::machine::qemu::Medium;
 use crate::os;
+use crate::run::Purpose;
 
 /// What QEMU exits with after a kernel has written 0x10, for success, to `isa-debug-exit`.
 const DEBUG_EXIT_SUCCESS: i32 = 33;
 
 /// Runs QEMU until the kernel or the user ends it, and passes its exit code on.
 pub fn boot(args: &run::Args) -> Result<u8> {
-    let (built, settings) = (Image::open(&args.image)?, args.settings()?);
-    let made = recipe::make(&built, &settings)?;
-    let mut launch = Launch::new(made.as_ref().unwrap_or(&built), None, &settings, Vec::new())?;
+    let plan = args.plan()?;
+    let files = Bootable::prepare(&plan.image, &plan.settings)?;
+    let notices = &mut run::print_notice;
+    let machines = crate::run::machines(&plan, &files, None, Purpose::Interactive, notices)?;
+    let MachineFactory::Qemu(mut launch) = machines else {
+        unreachable!("an interactive boot takes no device");
+    };
     launch.is_interactive = true;
     let medium = Medium::prepare(&launch, &[])?;
     let mut qemu = Command::new(&launch.program);

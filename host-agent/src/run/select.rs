@@ -1,34 +1,59 @@
 //! Which of a kernel's tests a run takes, and in what order.
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::path::Path;
 
-use crate::config::Shard;
+use super::history::History;
+use crate::bazel;
 use crate::config::value::closest;
+use crate::config::{NameFilter, SelectionOptions, Shard};
 use crate::error::{Error, Result};
 use crate::image::{Kernel, Test};
 
-/// What narrows a run. The default takes every test.
-#[derive(Clone, Debug, Default)]
+/// Everything that narrows a run. A test is taken if each part takes it.
+#[derive(Clone, Debug)]
 pub struct Selection {
     /// Take only these categories, in any letter case.
-    pub categories: Vec<String>,
-    /// Take only names that contain one of these.
-    pub filters: Vec<String>,
-    /// Leave out names that contain one of these.
-    pub skips: Vec<String>,
-    /// Filters and skips are whole names.
-    pub exact: bool,
+    categories: Vec<String>,
+    names: NameFilter,
     /// Take only tests that have `#[ignore]`.
     pub only_ignored: bool,
+    /// Leave out the tests that have `#[should_panic]`.
+    exclude_should_panic: bool,
     /// Take only these, which failed before.
-    pub failed_before: Option<HashSet<String>>,
+    failed_before: Option<HashSet<String>>,
+    /// Take only these, which the caller has worked out.
+    pub(super) only: Option<HashSet<String>>,
+    /// Take only this one, which a replay string names.
+    pub(super) replayed: Option<String>,
     /// Bazel's `--test_filter`.
-    pub bazel: crate::bazel::Selection,
+    bazel: bazel::Selection,
     /// Take only this part of what is chosen, and this part of that.
-    pub shards: Vec<Shard>,
+    shards: Vec<Shard>,
 }
 
 impl Selection {
+    /// What `options` select in `image`, and Bazel if it is running us.
+    pub fn new(options: &SelectionOptions, image: &Path) -> Result<Self> {
+        let mut bazel = bazel::Selection::from_environment()?;
+        let bazel_shard = bazel.shard.take().and_then(|(index, count)| {
+            let (index, count) = (index as usize, NonZeroUsize::new(count as usize)?);
+            Some(Shard { index, count })
+        });
+        Ok(Self {
+            categories: options.categories(),
+            names: options.names.clone(),
+            only_ignored: options.ignored,
+            failed_before: options.rerun_failed.then(|| History::of(image).red_tests()),
+            exclude_should_panic: options.exclude_should_panic,
+            only: None,
+            replayed: None,
+            bazel,
+            shards: options.shard.into_iter().chain(bazel_shard).collect(),
+        })
+    }
+
     /// The chosen tests, as indices into [`Kernel::tests`]. An unknown category is an error.
     pub fn choose(&self, kernel: &Kernel) -> Result<Vec<usize>> {
         self.check_categories(kernel)?;
@@ -47,12 +72,12 @@ impl Selection {
     }
 
     /// Whether Bazel's filter is all that leaves out some test.
-    pub fn empty_by_bazel(&self, kernel: &Kernel) -> bool {
+    pub(super) fn empty_by_bazel(&self, kernel: &Kernel) -> bool {
         self.bazel.narrows() && kernel.tests.iter().any(|test| self.takes(test))
     }
 
     /// Refuses a category that no test has.
-    pub fn check_categories(&self, kernel: &Kernel) -> Result<()> {
+    fn check_categories(&self, kernel: &Kernel) -> Result<()> {
         let is_known = |wanted: &str| {
             let mut tests = kernel.tests.iter();
             tests.any(|test| test.category.eq_ignore_ascii_case(wanted))
@@ -69,46 +94,42 @@ impl Selection {
     }
 
     /// The filters that match no test at all.
-    pub fn idle_filters<'a>(&'a self, kernel: &'a Kernel) -> impl Iterator<Item = &'a String> {
-        let is_idle = |filter: &&String| !kernel.tests.iter().any(|t| self.matches(t, filter));
-        self.filters.iter().filter(is_idle)
-    }
-
-    fn matches(&self, test: &Test, pattern: &str) -> bool {
-        match self.exact {
-            true => test.name == pattern,
-            false => test.name.contains(pattern),
-        }
+    pub(super) fn unmatched_filters(&self, kernel: &Kernel) -> impl Iterator<Item = &String> {
+        self.names.filters.iter().filter(|filter| {
+            let mut tests = kernel.tests.iter();
+            !tests.any(|test| self.names.matches(&test.name, filter))
+        })
     }
 
     fn takes(&self, test: &Test) -> bool {
-        let matches = |pattern: &String| self.matches(test, pattern);
         let in_category = |wanted: &String| test.category.eq_ignore_ascii_case(wanted);
+        let mut lists = self.failed_before.iter().chain(&self.only);
         (self.categories.is_empty() || self.categories.iter().any(in_category))
-            && (self.filters.is_empty() || self.filters.iter().any(matches))
-            && !self.skips.iter().any(matches)
+            && self.names.admits(&test.name)
             && (!self.only_ignored || test.ignored().is_some())
-            && self
-                .failed_before
-                .as_ref()
-                .is_none_or(|failed| failed.contains(&test.name))
+            && !(self.exclude_should_panic && test.expected_panic().is_some())
+            && lists.all(|names| names.contains(&test.name))
+            && self.replayed.iter().all(|name| *name == test.name)
     }
 
     /// Each thing that narrows the run, in words.
-    pub fn reasons(&self) -> Vec<String> {
+    pub(super) fn reasons(&self) -> String {
+        let filter = if self.names.exact { "name" } else { "filter" };
         let lists = [
-            ("category", &self.categories),
-            (if self.exact { "name" } else { "filter" }, &self.filters),
-            ("skipping", &self.skips),
+            ("category", &self.categories[..]),
+            (filter, &self.names.filters),
+            ("skipping", &self.names.skip),
+            ("replaying", self.replayed.as_slice()),
         ];
         let lists = lists.iter().filter(|(_, values)| !values.is_empty());
         let mut reasons =
             Vec::from_iter(lists.map(|(what, values)| format!("{what} {}", values.join(", "))));
         reasons.extend(self.only_ignored.then(|| "ignored tests".into()));
+        reasons.extend(self.exclude_should_panic.then(|| "no should_panic".into()));
         reasons.extend(self.failed_before.is_some().then(|| "failed before".into()));
         reasons.extend(self.bazel.narrows().then(|| "--test_filter".into()));
         reasons.extend(self.shards.iter().map(|shard| format!("shard {shard}")));
-        reasons
+        reasons.join("; ")
     }
 
     /// The error for a selection of no tests.
@@ -125,7 +146,7 @@ impl Selection {
                 "run it without --rerun-failed",
             );
         }
-        let (tests, reasons) = (kernel.tests.len(), self.reasons().join("; "));
+        let (tests, reasons) = (kernel.tests.len(), self.reasons());
         Error::usage(
             format!("none of the {tests} tests is selected ({reasons})"),
             format!(

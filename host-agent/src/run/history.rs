@@ -27,14 +27,14 @@ impl History {
     pub fn record<'a>(
         &self,
         ran: impl Iterator<Item = &'a str>,
-        red: impl Iterator<Item = &'a str>,
+        red: Vec<String>,
     ) -> io::Result<()> {
         let mut after = self.red_tests();
         let was_empty = after.is_empty();
         if !was_empty {
             ran.for_each(|name| _ = after.remove(name));
         }
-        after.extend(red.map(String::from));
+        after.extend(red);
         if after.is_empty() && was_empty {
             return Ok(());
         }

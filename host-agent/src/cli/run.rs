@@ -1,0 +1,151 @@
+//! `kharness run`: turns the arguments into a plan, runs it, and reports on it.
+
+use std::path::{Path, PathBuf};
+
+use clap::{ArgMatches, Command, CommandFactory, FromArgMatches};
+
+use super::parse::ConsoleArgs;
+use super::reports::{ReportArgs, Reports};
+use crate::bazel;
+use crate::config::{DeviceOptions, Given, SelectionOptions, Settings, heading};
+use crate::coverage::Coverage;
+use crate::error::{Error, Result, exit};
+use crate::os::Cancel;
+use crate::outcome::Update;
+use crate::report::destination::Destination;
+use crate::run::{self, RunOptions, RunPlan};
+
+/// Boots an image, runs its tests and gives the verdict
+#[derive(clap::Parser)]
+pub struct Args {
+    // First, because clap takes each value out of the matches as it fills a field.
+    #[command(flatten)]
+    pub matches: Matches,
+    /// The kernel's ELF file, or a disk image or ISO
+    pub image: PathBuf,
+    /// The settings [default: the nearest kharness.toml]
+    #[arg(long, value_name = "FILE", env = "KHARNESS_CONFIG", help_heading = heading::IMAGE)]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    pub selection: SelectionOptions,
+    #[command(flatten)]
+    pub options: RunOptions,
+    #[command(flatten, next_help_heading = heading::FOREIGN)]
+    console: ConsoleArgs,
+    #[command(flatten)]
+    settings: Settings,
+    /// Print a QEMU command that boots the image by itself, and run nothing
+    #[arg(long, help_heading = heading::QEMU)]
+    pub print_qemu: bool,
+    #[command(flatten)]
+    device: DeviceOptions,
+    #[command(flatten)]
+    pub report: ReportArgs,
+    /// Write the lines that ran to this lcov file
+    #[arg(long, value_name = "FILE", env = "KHARNESS_COVERAGE", help_heading = heading::OUTPUT)]
+    pub coverage: Option<PathBuf>,
+}
+
+/// All that clap parsed, which says where each value came from. It adds no flag.
+pub struct Matches(pub ArgMatches);
+
+impl clap::Args for Matches {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+impl FromArgMatches for Matches {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}
+
+impl Args {
+    /// The files that the run reads, which no report may replace.
+    pub fn inputs(&self) -> Vec<&Path> {
+        let others = [&self.settings.elf, &self.config, &self.settings.boot_conf];
+        let paths = others.into_iter().flatten().chain([&self.image]);
+        paths.map(PathBuf::as_path).collect()
+    }
+
+    /// Reads `kharness.toml`, and lays the arguments over it.
+    pub fn plan(&self) -> Result<RunPlan> {
+        let file = Settings::load(self.config.as_deref(), Some(&self.image))?;
+        Ok(RunPlan {
+            given: Given::all(&Self::command(), &self.matches.0, &file.keys),
+            settings: file.overlaid(&self.matches.0),
+            image: self.image.clone(),
+            device: self.device.clone(),
+            selection: self.selection.clone(),
+            only: None,
+            may_be_empty: false,
+            options: self.options.clone(),
+            console: self.console.options(),
+            quiet: self.report.quiet,
+            skips_are_red: self.report.deny_skips,
+            records_coverage: self.coverage.is_some(),
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    if args.print_qemu {
+        super::print_lines([run::qemu_command(&args.plan()?, &mut print_notice)?])?;
+        return Ok(exit::PASSED);
+    }
+    let mut reports = open_reports(&args)?;
+    let ran = run_plan(&args, args.plan(), &mut reports);
+    reports.end(ran.map(drop))
+}
+
+/// The reports of `kharness run`, for which a whole run that only skips is wrong use.
+pub fn open_reports(args: &Args) -> Result<Reports> {
+    let mut reports = Reports::open(&args.report, &args.inputs())?;
+    let shard = args.selection.shard;
+    if shard.is_none_or(|shard| shard.count.get() == 1) && !bazel::is_running_us() {
+        reports.refuse_all_skipped();
+    }
+    Ok(reports)
+}
+
+/// Runs `plan`, tells `reports`, and writes the lcov file that `args` ask for. An earlier run's
+/// file is removed even if there is no plan.
+pub fn run_plan(
+    args: &Args,
+    plan: Result<RunPlan>,
+    reports: &mut Reports,
+) -> Result<Option<Coverage>> {
+    let unwritable = |path: &Path, error| {
+        let cause = format!("cannot write {}: {error}", path.display());
+        let help = "give --coverage a file in a folder that you may write to";
+        Error::usage(cause, help)
+    };
+    let mut lcov = None;
+    if let Some(path) = &args.coverage {
+        let (file, _) = Destination::open(path, &args.inputs()).map_err(|e| unwritable(path, e))?;
+        reports.refuse_duplicate(&file)?;
+        lcov = Some((path, file));
+    }
+    let coverage = run::run(&plan?, &Cancel::default(), &mut |u| reports.update(u))?;
+    if let (Some((path, file)), Some(coverage)) = (lcov, &coverage) {
+        let written = file.write(|out| write!(out, "{coverage}"));
+        written.map_err(|error| unwritable(path, error))?;
+    }
+    Ok(coverage)
+}
+
+/// Takes the updates of a command that runs no test.
+pub fn print_notice(update: Update) {
+    if let Update::Notice(notice) = update {
+        anstream::eprintln!("kharness: {}", crate::report::text::inline(&notice));
+    }
+}

@@ -1,0 +1,34 @@
+//! `--print-qemu`: a shell command that boots the user's own files, with no agent attached.
+
+use super::{Purpose, RunPlan, Updates};
+use crate::config::Boot;
+use crate::error::Result;
+use crate::image::{Bootable, Format, Image, recipe};
+use crate::machine::qemu::launch::Files;
+use crate::shell;
+
+/// The command, with the one that makes the image before it if the kernel needs that.
+pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
+    let (path, settings) = (&plan.image, &plan.settings);
+    let bootable = Bootable::prepare(path, settings)?;
+    let kernel = bootable.kernel()?;
+    let purpose = Purpose::PrintQemu;
+    let machines = super::machines(plan, &bootable, kernel.as_ref(), purpose, updates)?;
+    let launch = machines.launch().expect("a device refuses --print-qemu");
+    let mut files = Files {
+        image: path.clone(),
+        boot_conf: settings.boot_conf.clone(),
+    };
+    let mut command = String::new();
+    if let Some(script) = recipe::command(&Image::open(path)?, settings)? {
+        files.image = path.with_added_extension("img");
+        command = recipe::in_a_shell(&script, path, &files.image, settings) + " && ";
+    } else if launch.boot != Boot::Direct && bootable.image.format != Format::Disk {
+        files.image = path.with_added_extension("img");
+        let paths = [path, &files.image].map(|path| path.to_string_lossy());
+        command = shell::join(["kharness", "disk", &paths[0], &paths[1]]) + " && ";
+    }
+    let mut words = vec![launch.program.clone().into_os_string(), "-no-reboot".into()];
+    words.extend(launch.arguments(&files));
+    Ok(command + &shell::join(words.iter().map(|word| word.to_string_lossy())))
+}
