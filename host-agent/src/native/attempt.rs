@@ -35,7 +35,7 @@ pub struct Attempt {
     pub time: Duration,
     /// What it said.
     pub evidence: Evidence,
-    /// How many tests its kernel had run before it.
+    /// How many tests its kernel had run before it, with those of the kernels before a restart.
     pub position: u32,
     /// Whether it reset the machine, which may have been a triple fault.
     pub reset: bool,

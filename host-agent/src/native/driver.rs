@@ -11,9 +11,9 @@ use kharness_protocol::request::{OrdersFrame, Request};
 use super::attempt::{Attempt, Job};
 use super::decoder::Piece;
 use super::defmt::Defmt;
-use super::flight::Flight;
+use super::flight::{Flight, Suspended};
 use super::note::Note;
-use super::post_mortem::{self, Death};
+use super::post_mortem::{self, Death, MOST_TIMEOUTS};
 use super::transcript::{Evidence, Hello, State};
 use super::{Message, Options};
 use crate::error::{Error, Result};
@@ -30,7 +30,8 @@ const NAP: Duration = Duration::from_micros(100);
 /// How long orders may go unheeded on a noisy line before they are sent again.
 const RESEND_AFTER: Duration = Duration::from_millis(300);
 
-/// What became of a boot.
+/// What became of a boot, and of those that followed it for restarts.
+#[derive(Default)]
 pub struct Boot {
     /// The tests that it was given, in order.
     pub jobs: Vec<Job>,
@@ -103,42 +104,50 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Runs jobs from the front of `queue` on one fresh kernel, for as long as that lasts. Jobs
-    /// that get no result go back. `stop` ends the boot early.
+    /// Runs jobs from the front of `queue` on a fresh kernel, for as long as that lasts, and on
+    /// another whenever a test asks for a restart. Jobs that get no result go back. `stop` ends
+    /// the boot early.
     pub fn boot(
         &mut self,
         queue: &mut VecDeque<Job>,
         stop: &dyn Fn() -> bool,
         tell: &mut dyn FnMut(Vec<Message>),
     ) -> Result<Boot> {
-        let mut flight = Flight::new(self.kernel, queue, self.run_id);
-        self.defmt.reset();
-        flight.next_orders(!self.twice);
-        let death = self
-            .start(&flight)
-            .and_then(|()| self.fly(&mut flight, stop, tell));
-        self.read_console(&mut flight, None);
-        flight.transcript.close();
-        self.halted = flight.transcript.state == State::Halted;
-        let mut messages = flight.harvest(true);
-        let mut boot = Boot {
-            jobs: Vec::new(),
-            outside: Evidence::default(),
-            stillborn: None,
-            unexplained: None,
-        };
-        let blamed = match death {
-            Ok(Some(death)) => self.inquest(death, &mut flight, &mut boot),
-            _ => None,
-        };
-        let skipped = blamed.as_ref().map(|attempt| attempt.position as usize);
-        messages.extend(blamed.map(Message::Attempt));
-        tell(messages);
-
-        flight.requeue(skipped, boot.unexplained.is_some());
-        boot.jobs = flight.jobs;
-        boot.outside = flight.transcript.outside;
-        death.map(|_| boot)
+        let (mut boot, mut suspended) = (Boot::default(), None::<Suspended>);
+        loop {
+            let mut flight = Flight::new(self.kernel, queue, self.run_id);
+            if let Some(test) = suspended {
+                flight.resume(test);
+            }
+            self.defmt.reset();
+            flight.next_orders(!self.twice);
+            let death = self
+                .start(&flight)
+                .and_then(|()| self.fly(&mut flight, stop, tell));
+            self.read_console(&mut flight, None);
+            flight.transcript.close();
+            self.halted = flight.transcript.state == State::Halted;
+            let mut messages = flight.harvest(true);
+            let unfinished = flight.transcript.unfinished();
+            let blamed;
+            (blamed, suspended) = match death {
+                Ok(Some(death)) => (self.inquest(death, &mut flight, &mut boot), None),
+                _ => (None, flight.suspend()),
+            };
+            let taken = unfinished.filter(|_| blamed.is_some() || suspended.is_some());
+            let taken = taken.map(|position| position as usize);
+            messages.extend(blamed.map(Message::Attempt));
+            flight.requeue(taken, boot.unexplained.is_some());
+            if suspended.is_none() || death.is_err() {
+                tell(messages);
+                boot.jobs.append(&mut flight.jobs);
+                boot.outside = flight.transcript.outside;
+                return death.map(|_| boot);
+            }
+            messages.push(Message::Outside(flight.transcript.outside));
+            tell(messages);
+            boot.jobs.extend(&flight.jobs[..taken.unwrap_or(0)]);
+        }
     }
 
     fn start(&mut self, flight: &Flight) -> Result<()> {
@@ -156,9 +165,15 @@ impl<'a> Driver<'a> {
                 orders: flight.orders.clone(),
                 remote: false,
                 at_once: self.at_once,
-                resume: None,
+                resume: flight.resume.as_deref(),
             };
-            let too_long = || Error::usage("the replay string is too long", "copy it again");
+            let too_long = || match flight.resume {
+                None => Error::usage("the replay string is too long", "copy it again"),
+                Some(_) => Error::usage(
+                    "the replay string leaves no room for the state that the test keeps across a restart",
+                    "run the test without --replay",
+                ),
+            };
             self.request = request.encode(&mut [0; _]).ok_or_else(too_long)?.to_vec();
             can_reset = can_reset
                 && (self.machine.fast_reset()).is_some_and(|it| it.rewrite_request(&self.request));
@@ -197,7 +212,7 @@ impl<'a> Driver<'a> {
         let buffer = &mut [0; _];
         let orders = OrdersFrame {
             orders: flight.orders.clone(),
-            resume: None,
+            resume: (flight.resume.as_deref()).filter(|_| flight.orders.number == 0),
         };
         let key = Keys::new(self.run_id, self.kernel.version).to_kernel;
         let bytes = frame::encode(&orders, key, buffer);
@@ -225,10 +240,11 @@ impl<'a> Driver<'a> {
             sent: deadline_from,
             resent: false,
         };
-        flight.since = deadline_from;
         while !stop() {
             let limit = self.limit(flight);
             let wait = limit.saturating_sub(deadline_from.elapsed()).min(POLL);
+            // Judged before the read, so that a pause of this thread cannot time a test out.
+            let mut is_overdue = wait.is_zero();
             let reading = self.machine.read(&mut self.buffer, wait)?;
             if let Reading::Bytes(count) = reading {
                 self.read_console(flight, Some(count));
@@ -237,6 +253,10 @@ impl<'a> Driver<'a> {
                 && let Some(hello) = flight.transcript.hello
             {
                 self.greet(hello, flight)?;
+                // A slow boot is no fault of the test that asked for it, so it costs one timeout.
+                let boot_time = flight.stopwatch.map_or(Duration::ZERO, |it| it.1.elapsed());
+                flight.excuse(boot_time.saturating_sub(self.timeout(flight, 0)));
+                is_overdue = false;
                 deadline_from = Instant::now();
             }
             let has_orders = self.answer(flight, &mut line)?;
@@ -251,30 +271,40 @@ impl<'a> Driver<'a> {
             let slide = flight.transcript.slide();
             let socket = self.machine.debugger().and_then(|it| it.socket());
             messages.extend(socket.map(|socket| Message::Debugger { socket, slide }));
-            if flight.transcript.progress > progress {
+            let made_progress = flight.transcript.progress > progress;
+            if made_progress {
                 progress = flight.transcript.progress;
-                (deadline_from, flight.since) = (Instant::now(), Instant::now());
+                (deadline_from, is_overdue) = (Instant::now(), false);
             }
+            flight.time_running_test();
             // A slow terminal holds the kernel up, which is no fault of the test.
             let telling = Instant::now();
             tell(messages);
-            deadline_from += telling.elapsed();
+            let held_up = telling.elapsed();
+            deadline_from += held_up;
+            flight.excuse(held_up);
 
             let state = flight.transcript.state;
             let unheeded = has_orders && matches!(state, State::Booting | State::Waiting);
             self.line_is_clear = !line.resent && !unheeded;
-            let limit = self.limit(flight);
+            if let Some(position) = flight.transcript.unfinished()
+                && let timeout = self.timeout(flight, position)
+                && flight.time_of(position) >= timeout.saturating_mul(MOST_TIMEOUTS)
+                && made_progress
+            {
+                return Ok(Some(Death::Endless(timeout)));
+            }
             match reading {
                 _ if !has_orders => return Ok(None),
                 _ if state == State::Rebooted => return Ok(Some(Death::Stopped(Stop::Reset))),
                 _ if flight.transcript.is_over() => return Ok(None),
                 Reading::Stopped(stop) => return Ok(Some(Death::Stopped(stop))),
-                _ if deadline_from.elapsed() >= limit => return Ok(Some(Death::Silent(limit))),
+                _ if is_overdue => return Ok(Some(Death::Silent(limit))),
                 Reading::Bytes(_) if state == State::Running => std::thread::sleep(NAP),
                 _ => {}
             }
         }
-        let in_a_test = flight.transcript.running().is_some();
+        let in_a_test = flight.transcript.unfinished().is_some();
         Ok((self.options.cancel.is_cancelled() && in_a_test).then_some(Death::Interrupted))
     }
 
@@ -283,13 +313,22 @@ impl<'a> Driver<'a> {
         let limit = match (flight.transcript.state, flight.transcript.running()) {
             (State::Ended, _) => AFTER_END,
             _ if self.options.gdb => return Duration::MAX,
-            (_, Some(position)) => {
-                let own = flight.test_at(position).timeout();
-                own.unwrap_or(self.options.timeout)
-            }
+            (_, Some(position)) => return self.timeout(flight, position),
             _ => self.options.boot_timeout,
         };
         super::scaled(limit, self.options.timeout_scale)
+    }
+
+    /// How long the test at `position` may go without progress.
+    fn timeout(&self, flight: &Flight, position: u32) -> Duration {
+        let own = flight.test_at(position).timeout();
+        match self.options.gdb {
+            true => Duration::MAX,
+            false => super::scaled(
+                own.unwrap_or(self.options.timeout),
+                self.options.timeout_scale,
+            ),
+        }
     }
 
     /// Decodes `count` bytes of the buffer, or with `None` what the decoder still holds.
@@ -337,7 +376,7 @@ impl<'a> Driver<'a> {
 
     /// Pins a death on the test that was running, or else on the boot.
     fn inquest(&mut self, death: Death, flight: &mut Flight, boot: &mut Boot) -> Option<Attempt> {
-        let (time, transcript) = (flight.since.elapsed(), &mut flight.transcript);
+        let transcript = &mut flight.transcript;
         let orderly = match death {
             // No fault resets a Cortex-M, and it has no other way to end an emulator.
             Death::Stopped(Stop::Reset) => self.kernel.elf.is_thumb(),
@@ -350,7 +389,7 @@ impl<'a> Driver<'a> {
         let (elf, slide) = (&self.kernel.elf, self.slide);
         let mut describe =
             |when| post_mortem::describe(death, when, &mut *self.machine, elf, slide);
-        let Some(position) = transcript.running() else {
+        let Some(position) = transcript.unfinished() else {
             let (stillborn, when) = match transcript.state {
                 _ if transcript.proven() == 0 => (Some(death), "before any test began"),
                 State::Ended => (None, "after the last test"),
@@ -364,22 +403,26 @@ impl<'a> Driver<'a> {
             boot.unexplained = Some(describe("in a test that passed when it ran again"));
             return None;
         }
-        let note = describe("during the test");
         let mut evidence = transcript.take_evidence(position);
-        evidence.notes.push(note);
-        let injected = post_mortem::injected_faults(&mut *self.machine, elf, slide);
-        evidence.notes.extend(injected.into_iter().flatten());
+        if transcript.running().is_some() {
+            evidence.notes.push(describe("during the test"));
+        } else {
+            evidence.notes.push(describe("during the test's restart"));
+            evidence.log.push(transcript.outside.log.take().as_bytes());
+        }
+        // A round that was merely running at the time would pass if it were replayed.
+        if !matches!(death, Death::Endless(_)) {
+            let injected = post_mortem::injected_faults(&mut *self.machine, elf, slide);
+            evidence.notes.extend(injected.into_iter().flatten());
+        }
+        let status = match death {
+            Death::Silent(_) | Death::Endless(_) => Status::TimedOut,
+            Death::Interrupted => Status::NotRun,
+            Death::Stopped(_) => Status::Crashed,
+        };
         Some(Attempt {
-            job: flight.jobs[position as usize],
-            status: match death {
-                Death::Silent(_) => Status::TimedOut,
-                Death::Interrupted => Status::NotRun,
-                Death::Stopped(_) => Status::Crashed,
-            },
-            time,
-            evidence,
-            position,
             reset: matches!(death, Death::Stopped(Stop::Reset)),
+            ..flight.attempt(position, status, evidence)
         })
     }
 }

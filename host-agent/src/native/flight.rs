@@ -1,7 +1,7 @@
 //! The books of one boot: which jobs it was given, what came of them, and which go back.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kharness_protocol::frame::Keys;
 use kharness_protocol::request::{Orders, Span};
@@ -10,13 +10,23 @@ use super::Message;
 use super::attempt::{self, Attempt, Job};
 use super::decoder::Decoder;
 use super::note::Note;
-use super::transcript::{Ending, Transcript};
+use super::transcript::{Ending, Evidence, Restart, Transcript};
 use crate::image::{Kernel, Test};
 use crate::outcome::{Status, Update};
 
 /// A result that is lost this often fails its test.
 const MOST_LOSSES: u8 = 3;
 const LONGEST_WAITING_LINE: usize = 4096;
+
+/// A test that has asked for a restart, with all that it takes to the next kernel.
+pub struct Suspended {
+    job: Job,
+    restart: Restart,
+    evidence: Evidence,
+    time: Duration,
+    /// How many tests ran before it, as in [`Attempt::position`].
+    tests_before: u32,
+}
 
 /// The boot in progress.
 pub struct Flight<'a> {
@@ -28,8 +38,14 @@ pub struct Flight<'a> {
     pub decoder: Decoder,
     /// What it has proved.
     pub transcript: Transcript,
-    /// When it last made progress.
-    pub since: Instant,
+    /// The state that the first test left on an earlier kernel, if it asked for a restart.
+    pub resume: Option<Vec<u8>>,
+    /// The time that the first test took on earlier kernels.
+    earlier_time: Duration,
+    /// The test that is being timed, and when it began.
+    pub stopwatch: Option<(u32, Instant)>,
+    /// How many tests ran before the restart that led to this boot.
+    tests_before: u32,
     kernel: &'a Kernel<'a>,
     queue: &'a mut VecDeque<Job>,
     /// Tests whose results were lost.
@@ -44,10 +60,74 @@ impl<'a> Flight<'a> {
             orders: Orders::default(),
             decoder: Decoder::new(Keys::new(run_id, kernel.version).to_host),
             transcript: Transcript::new(kernel.anchor),
-            since: Instant::now(),
+            resume: None,
+            earlier_time: Duration::ZERO,
+            stopwatch: None,
+            tests_before: 0,
             kernel,
             queue,
             again: Vec::new(),
+        }
+    }
+
+    /// Makes a test that asked an earlier kernel for a restart the first of this boot.
+    pub fn resume(&mut self, test: Suspended) {
+        self.queue.push_front(test.job);
+        self.transcript.resume(test.restart.standing, test.evidence);
+        self.resume = Some(test.restart.state);
+        // The boot must count, or a test could restart for ever.
+        self.stopwatch = Some((0, Instant::now()));
+        (self.earlier_time, self.tests_before) = (test.time, test.tests_before);
+    }
+
+    /// Takes the test that asked this kernel for a restart.
+    pub fn suspend(&mut self) -> Option<Suspended> {
+        let restart = self.transcript.restart.take()?;
+        let position = restart.position;
+        Some(Suspended {
+            job: self.jobs[position as usize],
+            restart,
+            evidence: self.transcript.take_evidence(position),
+            time: self.time_of(position),
+            tests_before: self.tests_before + position,
+        })
+    }
+
+    /// Starts the stopwatch if another test has begun.
+    pub fn time_running_test(&mut self) {
+        if let Some(running) = self.transcript.running()
+            && self.stopwatch.is_none_or(|(timed, _)| timed != running)
+        {
+            self.stopwatch = Some((running, Instant::now()));
+        }
+    }
+
+    /// Leaves `time` out of the running test's time.
+    pub fn excuse(&mut self, time: Duration) {
+        if let Some((_, began)) = &mut self.stopwatch {
+            *began += time;
+        }
+    }
+
+    /// How long the test at `position` has run by the host's clock, over all its restarts.
+    pub fn time_of(&self, position: u32) -> Duration {
+        let own = self.stopwatch.filter(|&(timed, _)| timed == position);
+        self.earlier_time_of(position) + own.map_or(Duration::ZERO, |(_, began)| began.elapsed())
+    }
+
+    fn earlier_time_of(&self, position: u32) -> Duration {
+        self.earlier_time * u32::from(position == 0)
+    }
+
+    /// The attempt of the test at `position`, timed by the host.
+    pub fn attempt(&self, position: u32, status: Status, evidence: Evidence) -> Attempt {
+        Attempt {
+            job: self.jobs[position as usize],
+            status,
+            time: self.time_of(position),
+            evidence,
+            position: self.tests_before + position,
+            reset: false,
         }
     }
 
@@ -66,7 +146,9 @@ impl<'a> Flight<'a> {
                 .jobs
                 .first()
                 .is_none_or(|first| !first.alone && !job.alone);
-            if !shares || job.careful != careful {
+            // A state leaves no room for more tests in the same message.
+            let follows_state = self.resume.is_some() && before == 0 && !self.jobs.is_empty();
+            if !shares || job.careful != careful || follows_state {
                 break;
             }
             let first = self.kernel.tests[job.test as usize].index;
@@ -90,15 +172,15 @@ impl<'a> Flight<'a> {
     /// Turns what the transcript has gained into messages, in the order in which it came. Unless
     /// this `is_last`, an unfinished line waits, so that another machine's output cannot cut it.
     pub fn harvest(&mut self, is_last: bool) -> Vec<Message> {
-        let transcript = &mut self.transcript;
-        let mut messages = Vec::with_capacity(transcript.records.len());
-        let (console, mut shown) = (&transcript.console, 0);
+        let records = std::mem::take(&mut self.transcript.records);
+        let mut messages = Vec::with_capacity(records.len());
+        let (console, mut shown) = (&self.transcript.console, 0);
         let mut show_up_to = |end: usize| {
             let text = console.get(shown..end).filter(|text| !text.is_empty())?;
             shown = end;
             Some(Message::Update(Update::Console(text.to_vec())))
         };
-        for mut record in transcript.records.drain(..) {
+        for mut record in records {
             messages.extend(show_up_to(record.console_end));
             let job = self.jobs[record.position as usize];
             let (test, notes) = (
@@ -125,24 +207,16 @@ impl<'a> Flight<'a> {
                     Status::Failed
                 }
             };
-            let halted = matches!(record.ending, Ending::Halted(_));
-            messages.push(Message::Attempt(Attempt {
-                job,
-                status,
-                time: if halted {
-                    self.since.elapsed()
-                } else {
-                    record.time
-                },
-                evidence: record.evidence,
-                position: record.position,
-                reset: false,
-            }));
+            let mut attempt = self.attempt(record.position, status, record.evidence);
+            if !matches!(record.ending, Ending::Halted(_)) {
+                attempt.time = self.earlier_time_of(record.position) + record.time;
+            }
+            messages.push(Message::Attempt(attempt));
         }
         let lines = memchr::memrchr(b'\n', console).map_or(0, |newline| newline + 1);
         let waits = !is_last && console.len() - lines < LONGEST_WAITING_LINE;
         messages.extend(show_up_to(if waits { lines } else { console.len() }));
-        transcript.console.drain(..shown);
+        self.transcript.console.drain(..shown);
         messages
     }
 

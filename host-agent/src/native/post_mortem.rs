@@ -14,6 +14,9 @@ use crate::symbols;
 /// What stands before the emulator's own words.
 pub const EMULATOR_SAID: &str = "\nthe emulator said: ";
 
+/// However much progress a test makes, it ends after this many times its timeout.
+pub const MOST_TIMEOUTS: u32 = 30;
+
 /// Why a boot ended without the kernel's say.
 #[derive(Clone, Copy, Debug)]
 pub enum Death {
@@ -21,6 +24,8 @@ pub enum Death {
     Stopped(Stop),
     /// Nothing happened for this long.
     Silent(Duration),
+    /// A test with this timeout went on making progress for [`MOST_TIMEOUTS`] times as long.
+    Endless(Duration),
     /// The user has had enough.
     Interrupted,
 }
@@ -36,6 +41,9 @@ pub fn describe(
     let mut note = Note::problem(&match death {
         Death::Interrupted => format!("the run was interrupted {when}"),
         Death::Silent(limit) => format!("timed out: no progress for {limit:?} {when}"),
+        Death::Endless(timeout) => format!(
+            "timed out: the test still makes progress after {MOST_TIMEOUTS} times its timeout of {timeout:?}; if it needs that long, raise its `timeout_ms`"
+        ),
         Death::Stopped(stop @ Stop::Reset) => {
             format!("{stop} {when} (a triple fault, or a reset on request)")
         }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kharness_protocol::event::{self, Cause, Event, NoteKind, Part};
+use kharness_protocol::request::MAX_STATE;
 
 use super::decoder::Piece;
 use super::note::Note;
@@ -80,6 +81,17 @@ pub struct Record {
     pub console_end: usize,
 }
 
+/// A test's request to start again on a fresh kernel.
+#[derive(Debug)]
+pub struct Restart {
+    /// How many tests this boot ran before it.
+    pub position: u32,
+    /// The worst bucket that it has been in, on any kernel.
+    pub standing: Bucket,
+    /// The bytes that it wants back.
+    pub state: Vec<u8>,
+}
+
 /// The transcript of one boot.
 pub struct Transcript {
     /// Where the boot is.
@@ -98,6 +110,10 @@ pub struct Transcript {
     pub requests: u64,
     /// Whether the kernel should have ticked and sent something else.
     pub ticks_in_doubt: bool,
+    /// The request with which the kernel halted, if it did so for a restart.
+    pub restart: Option<Restart>,
+    /// The standing of the first test, if it began on an earlier kernel.
+    resumed: Option<Bucket>,
     anchor: u64,
     batch: bool,
     ordered: u32,
@@ -123,6 +139,8 @@ impl Transcript {
             progress: 0,
             requests: 0,
             ticks_in_doubt: false,
+            restart: None,
+            resumed: None,
             anchor,
             batch: false,
             ordered: 0,
@@ -133,6 +151,12 @@ impl Transcript {
             evidence: BTreeMap::new(),
             open: BTreeMap::new(),
         }
+    }
+
+    /// Notes that the first test began on an earlier kernel, and what it had come to there.
+    pub fn resume(&mut self, standing: Bucket, evidence: Evidence) {
+        self.resumed = Some(standing);
+        self.evidence.insert(0, evidence);
     }
 
     /// Notes that `tests` more tests have been ordered.
@@ -150,6 +174,14 @@ impl Transcript {
     pub fn running(&self) -> Option<u32> {
         let active = matches!(self.state, State::Running | State::Rebooted);
         (active && self.guess < self.ordered).then_some(self.guess)
+    }
+
+    /// The position of the test that has begun and not ended: it is running, or is between the two
+    /// kernels of a restart.
+    pub fn unfinished(&self) -> Option<u32> {
+        let leaving = self.restart.as_ref().map(|restart| restart.position);
+        let arriving = (self.resumed.is_some() && self.proven == 0).then_some(0);
+        self.running().or(leaving).or(arriving)
     }
 
     /// Whether every order has been obeyed, and the kernel waits for more.
@@ -251,8 +283,20 @@ impl Transcript {
             }
             Event::Started if self.state == State::Waiting => self.reach(self.proven),
             Event::Started | Event::Defmt { .. } | Event::Reply(_) => {}
-            Event::Restart { .. } => {
-                self.fail("a test asked for a restart, which this agent lacks")
+            Event::Restart {
+                position,
+                standing,
+                red,
+                state,
+            } => {
+                if position >= self.ordered || state.len() > MAX_STATE {
+                    return self
+                        .fail("the kernel asked for a restart that the protocol does not allow");
+                }
+                self.results(position, 0, Ending::Lost, Duration::ZERO, red);
+                if !self.is_over() {
+                    self.halt_for_restart(position, standing, state);
+                }
             }
             Event::Progress => self.progress += 1,
             Event::Passed {
@@ -281,6 +325,8 @@ impl Transcript {
                 cause,
                 red,
             } => {
+                // A kernel that was booted for a restart crashes on behalf of that test.
+                let position = position.or(self.unfinished().filter(|_| self.running().is_none()));
                 match position.filter(|&position| position >= self.proven) {
                     Some(at) => self.results(at, 1, Ending::Halted(cause), Duration::ZERO, red),
                     None => {
@@ -310,6 +356,25 @@ impl Transcript {
         }
     }
 
+    fn halt_for_restart(&mut self, position: u32, standing: Bucket, state: &[u8]) {
+        let notes = &mut self.evidence_of(Some(position)).notes;
+        if standing.is_red() && !notes.iter().any(Note::is_red) {
+            notes.push(Note::problem("its report was damaged on the line"));
+        }
+        self.restart = Some(Restart {
+            position,
+            standing: self.worst_bucket(position, standing),
+            state: state.to_vec(),
+        });
+        self.state = State::Halted;
+    }
+
+    /// `bucket`, or a worse one that the test at `position` was in on an earlier kernel.
+    fn worst_bucket(&self, position: u32, bucket: Bucket) -> Bucket {
+        let earlier = self.resumed.filter(|_| position == 0);
+        earlier.map_or(bucket, |earlier| earlier.min(bucket))
+    }
+
     /// The kernel is at `position`: whatever has no result before it is lost.
     fn reach(&mut self, position: u32) {
         for position in self.proven..position {
@@ -327,7 +392,10 @@ impl Transcript {
     fn record(&mut self, position: u32, ending: Ending, time: Duration) -> Record {
         Record {
             position,
-            ending,
+            ending: match ending {
+                Ending::Result(bucket) => Ending::Result(self.worst_bucket(position, bucket)),
+                other => other,
+            },
             time,
             evidence: self.take_evidence(position),
             console_end: self.console.len(),

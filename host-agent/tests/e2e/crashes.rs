@@ -127,6 +127,17 @@ fn a_hang_shows_where_each_cpu_was() {
 }
 
 #[test]
+fn progress_does_not_renew_a_timeout_for_ever() {
+    let run = trial("endless_progress", &[]);
+    let endless = run.exits(1).test("sweeps_for_ever");
+    endless
+        .is("timed-out")
+        .says("30 times its timeout of 500ms");
+    assert!(!endless.findings().contains("--replay"), "{run}");
+    run.test("sweeps_once").is("passed");
+}
+
+#[test]
 fn the_scale_shortens_a_tests_own_timeout_too() {
     let flags = [
         "waits_for_ever",

@@ -3,6 +3,7 @@
 use core::hint::black_box;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use kernel_example::mm::fallible::try_box;
 use kernel_example::sched::{Lock, thread};
 use kharness::println;
 use x86_64::instructions::{hlt, interrupts};
@@ -47,6 +48,18 @@ fn chatters() {
 #[kharness::test(timeout_ms = 60_000)]
 fn takes_its_own_time() {
     thread::sleep(1_500_000);
+}
+
+#[kharness::test(category = "endless_progress", timeout_ms = 500)]
+fn sweeps_for_ever() {
+    while black_box(true) {
+        sweeps_once();
+    }
+}
+
+#[kharness::test(category = "endless_progress")]
+fn sweeps_once() {
+    kharness::fault::sweep(|| (0..100).for_each(|n| drop(black_box(try_box(n)))));
 }
 
 #[kharness::test(category = "endless", timeout_ms = 600_000)]

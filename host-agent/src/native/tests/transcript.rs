@@ -6,9 +6,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use super::decoder::{Decoder, Piece};
-use super::note::Note;
-use super::transcript::{Ending, State, Transcript};
+use crate::native::decoder::{Decoder, Piece};
+use crate::native::note::Note;
+use crate::native::transcript::{Ending, State, Transcript};
 use crate::outcome::Bucket;
 
 const RUN_ID: u32 = 0x1234_5678;
@@ -95,7 +95,7 @@ fn after_hello(tests: usize, events: &[Event]) -> Transcript {
 fn complaints(transcript: &Transcript) -> String {
     let red = transcript.outside.notes.iter().filter(|note| note.is_red());
     let headline = |note: &Note| match note.pieces.first() {
-        Some(super::note::NotePiece::Text(text)) => text.clone().take(),
+        Some(crate::native::note::NotePiece::Text(text)) => text.clone().take(),
         _ => String::new(),
     };
     red.map(headline).collect()
