@@ -16,6 +16,7 @@ mod flaky;
 mod gallery;
 mod other_kernels;
 mod packaging;
+mod protocol_1;
 mod races;
 mod reports;
 mod selection;
