@@ -1,7 +1,8 @@
 //! A machine's console, shared by a backend and a test.
 //!
-//! A keeper thread starts and resets the machine, since an emulator dies with the thread that
-//! spawned it. It also reads while nobody else does, so that a full pipe never stalls the guest.
+//! One thread, the *machine thread*, starts and resets the machine, since an emulator dies with the
+//! thread that spawned it. It also reads while nobody else does, so that a full pipe never stalls
+//! the guest.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -16,18 +17,18 @@ use crate::error::{Error, Result};
 use crate::machine::{Machine, Reading, Stop};
 
 /// The most text that waits for [`Console::expect`]. Older text is dropped.
-const UNREAD: usize = 1 << 20;
+const MAX_UNREAD: usize = 1 << 20;
 
 type Job = Box<dyn FnOnce(&mut Line) + Send>;
 
 /// Takes frames out of the console's bytes, and hands the text to its second argument.
-pub(super) type Sieve = Box<dyn FnMut(&[u8], &mut dyn FnMut(&[u8])) + Send>;
+pub(super) type FrameFilter = Box<dyn FnMut(&[u8], &mut dyn FnMut(&[u8])) + Send>;
 
 /// The machine, and what it has printed.
 pub(super) struct Line {
     /// Empty once the target is torn down, although a test may have kept its console.
     machine: Option<Box<dyn Machine>>,
-    sieve: Sieve,
+    filter: FrameFilter,
     stop: Option<Stop>,
     unread: VecDeque<u8>,
     log: Clipped,
@@ -68,17 +69,17 @@ impl Line {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
-        (self.sieve)(bytes, &mut |text| {
+        (self.filter)(bytes, &mut |text| {
             self.log.push(text);
             self.unread.extend(text);
         });
         self.unread
-            .drain(..self.unread.len().saturating_sub(UNREAD));
+            .drain(..self.unread.len().saturating_sub(MAX_UNREAD));
     }
 
     fn check_running(&mut self) -> Result<()> {
         let Some(stop) = self.stop else { return Ok(()) };
-        let error = Error::cannot_run(stop, super::REVIVE);
+        let error = Error::cannot_run(stop, super::RESTART_HELP);
         Err(error.with_detail(&self.machine()?.stderr()))
     }
 }
@@ -94,18 +95,18 @@ pub struct Console {
 impl Console {
     /// Starts `machine`, which runs until [`Self::close`].
     pub(super) fn start(machine: Box<dyn Machine>) -> Result<Self> {
-        Self::start_sieved(machine, Vec::new(), Box::new(|text, keep| keep(text)))
+        Self::start_filtered(machine, Vec::new(), Box::new(|text, keep| keep(text)))
     }
 
     /// The same, for a kernel that takes a request and sends frames.
-    pub(super) fn start_sieved(
+    pub(super) fn start_filtered(
         machine: Box<dyn Machine>,
         request: Vec<u8>,
-        sieve: Sieve,
+        filter: FrameFilter,
     ) -> Result<Self> {
         let line = Arc::new(Mutex::new(Line {
             machine: Some(machine),
-            sieve,
+            filter,
             stop: None,
             unread: VecDeque::new(),
             log: Clipped::default(),
@@ -150,7 +151,7 @@ impl Console {
             drop(line);
             running
                 .and_then(|()| deadline.tick(format_args!("{text:?} on the console")))
-                .map_err(|error| error.with_detail(&self.last_words()))?;
+                .map_err(|error| error.with_detail(&self.last_lines()))?;
             // Without the lock, so that another thread can run the command that prints it.
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -185,7 +186,7 @@ impl Console {
     }
 
     /// The end of what is unread, for an error message.
-    pub(super) fn last_words(&self) -> String {
+    pub(super) fn last_lines(&self) -> String {
         let mut line = lock(&self.line);
         let text = String::from_utf8_lossy(line.unread.make_contiguous());
         let lines: Vec<_> = text.lines().rev().take(15).collect();
@@ -193,7 +194,7 @@ impl Console {
         lines.iter().rev().map(shown).collect()
     }
 
-    /// Gives the machine a new life, on the keeper thread.
+    /// Forgets the unread text, and runs `action`, which starts or resets the machine, on its thread.
     pub(super) fn boot(
         &self,
         action: impl FnOnce(&mut dyn Machine) -> Result<()> + Send + 'static,
@@ -204,6 +205,6 @@ impl Console {
             line.unread.clear();
             let _ = report.send(line.machine().and_then(action));
         }));
-        done.recv().expect("the keeper runs every job")
+        done.recv().expect("the machine thread runs every job")
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use super::shell::Shell;
+use super::remote_shell::RemoteShell;
 use super::{Backend, Capability, Deadline, Launcher, Streams, Upload};
 use crate::error::{Error, Result};
 use crate::os::{self, BackgroundProgram, output_of, unstartable};
@@ -79,11 +79,11 @@ fn docker(args: &[&str], help: &str, deadline: Deadline) -> Result<String> {
     let output = output_of(&mut command(args), deadline)?;
     match output.code {
         0 => Ok(output.text()),
-        _ => Err(refusal(args[0], &output.stderr_text(), help)),
+        _ => Err(docker_error(args[0], &output.stderr_text(), help)),
     }
 }
 
-fn refusal(verb: &str, said: &str, help: &str) -> Error {
+fn docker_error(verb: &str, said: &str, help: &str) -> Error {
     let said = said
         .lines()
         .filter(|line| !line.is_empty() && !line.contains("--help'"));
@@ -134,7 +134,7 @@ impl Container {
         Deadline::despite_interrupts(ENGINE_TIMEOUT).wait_for("the container", || {
             if client.has_ended() {
                 said += &client.stop();
-                return Err(refusal(
+                return Err(docker_error(
                     "run",
                     &said,
                     "check any --docker-arg, and that the image has `sh` and `cat` on its PATH",
@@ -147,8 +147,8 @@ impl Container {
         Ok(container)
     }
 
-    fn shell(&self) -> Shell<impl Fn(&[&str], bool) -> Command> {
-        Shell(|words: &[&str], has_input| {
+    fn shell(&self) -> RemoteShell<impl Fn(&[&str], bool) -> Command> {
+        RemoteShell(|words: &[&str], has_input| {
             // Another stream costs the engine time.
             let input = format!("--interactive={has_input}");
             command(&[&["exec", &input, &self.name], words].concat())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kharness_protocol::boot_conf;
 use kharness_protocol::remote::{CHUNK, MAX_WORDS, State, Verb};
 
-use super::caller::Caller;
+use super::rpc_client::RpcClient;
 use super::{Backend, Capability, Console, Deadline, Launcher, Streams, Upload, file_refused};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -48,11 +48,13 @@ impl Launcher for Kernel {
         let machines =
             MachineFactory::new(&files.image, Some(kernel), &self.settings, device, keys)?;
         let machine = Box::leak(Box::new(machines)).machine()?;
-        Ok(Box::new(Running(Caller::start(machine, kernel, deadline)?)))
+        Ok(Box::new(Running(RpcClient::start(
+            machine, kernel, deadline,
+        )?)))
     }
 }
 
-struct Running(Caller);
+struct Running(RpcClient);
 
 impl Running {
     /// Sends a command or a path, with `last` for its last piece.

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
 
-use super::options::{existing, path_option};
-use super::session::Login;
-use super::ssh::{Remote, capabilities};
+use super::choose::{existing, path_option};
+use super::ssh_connection::Login;
+use super::ssh_host::{Remote, capabilities};
 use super::{
     Backend, Capability, Console, Deadline, Launcher, Ssh, Streams, TargetOptions, Upload,
 };
@@ -170,8 +170,10 @@ impl Vm {
             let said = super::lock(&monitor)
                 .human(command, 0)
                 .unwrap_or_else(|e| e.to_string());
-            let error =
-                Error::cannot_run(format!("QEMU's `{command}` failed: {said}"), super::REVIVE);
+            let error = Error::cannot_run(
+                format!("QEMU's `{command}` failed: {said}"),
+                super::RESTART_HELP,
+            );
             said.is_empty().then_some(()).ok_or(error)
         };
         self.remote.reconnect(deadline, || self.console.boot(order))

@@ -1,21 +1,21 @@
-//! The thing that a system test drives: a container, a virtual machine or a board.
+//! The kinds of target. A *target* is what a system test drives: a container, a VM or a board.
 //!
 //! A [`Launcher`] starts a [`Backend`], which is particular to one kind of target. A [`Target`]
 //! wraps it in all that is the same for every kind, and is what a test gets.
 
 mod backend;
-mod caller;
+mod choose;
 mod console;
 mod docker;
-mod handle;
 mod kernel;
 mod linux;
 mod local_file;
-mod options;
+mod remote_shell;
+mod rpc_client;
 mod secrets;
-mod session;
-mod shell;
-mod ssh;
+mod ssh_connection;
+mod ssh_host;
+mod target;
 
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -23,12 +23,12 @@ use std::time::Duration;
 
 pub use backend::{Backend, Capability, Launcher, Upload};
 pub use console::Console;
-pub use handle::Target;
-pub(crate) use handle::fresh_backend;
-pub use options::TargetOptions;
 pub(crate) use secrets::Secrets;
-pub use session::{Sftp, Ssh};
+pub use ssh_connection::{Sftp, Ssh};
+pub use target::Target;
+pub(crate) use target::fresh_backend;
 
+pub use crate::config::TargetOptions;
 use crate::error::Error;
 pub use crate::os::{Deadline, Output, Streams, run_program};
 
@@ -38,9 +38,9 @@ pub const EXECUTE_TIMEOUT: Duration = Duration::from_secs(60);
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The next step when a target has died.
-const REVIVE: &str = "look at the target's log (--plugin log); a restart brings it back";
+const RESTART_HELP: &str = "look at the target's log (--plugin log); a restart brings it back";
 
-/// A test that panics must not keep its target from being torn down.
+/// Locks `mutex` even after a panic, which must not keep a target from being torn down.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -42,8 +42,8 @@ impl Secrets {
                     .to_uppercase()
                     .split('_')
                     .any(|part| WORDS.contains(&part));
-            if is_guessed || named.contains(&name) || name == super::session::PASSWORD {
-                // As a journal and a failed assertion spell it, too.
+            if is_guessed || named.contains(&name) || name == super::ssh_connection::PASSWORD {
+                // As a test's log and a failed assertion spell it, too.
                 let quoted = crate::shell::join([&value]);
                 values.extend((quoted.len() > value.len() + 2).then_some(quoted));
                 values.push(value.escape_debug().to_string());

@@ -16,7 +16,7 @@ use crate::backends::Launcher;
 use crate::error::{Error, Result, exit};
 use crate::os;
 use crate::outcome::Update;
-use crate::system::runner::{Runner, unmet};
+use crate::system::runner::{Runner, missing_capabilities};
 use crate::system::{Plugin, Suite, Test};
 
 /// Runs system tests on a target
@@ -148,7 +148,8 @@ impl Suite {
     /// Nextest shows a test that skips as passed, so one that will skip counts as ignored.
     fn select(&self, args: &Args, launcher: Option<&dyn Launcher>) -> Vec<&Test> {
         let will_skip = |test: &Test| {
-            test.ignored.is_some() || launcher.is_some_and(|on| unmet(test, on).is_some())
+            test.ignored.is_some()
+                || launcher.is_some_and(|on| missing_capabilities(test, on).is_some())
         };
         let tests = self.tests.iter();
         tests

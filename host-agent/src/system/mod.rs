@@ -18,12 +18,12 @@
 //! }
 //! ```
 
-mod journal;
 mod log_plugin;
 mod panics;
 pub(crate) mod runner;
 mod suite;
 mod test;
+mod test_log;
 
 /// The parser that custom targets and plugins declare their flags with.
 pub use clap;

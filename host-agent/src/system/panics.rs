@@ -33,8 +33,8 @@ impl Recording {
         Self(())
     }
 
-    /// The panics on threads that a test has started. They fail it, whether it looked or not.
-    pub fn take_strays(&self) -> Vec<Finding> {
+    /// The panics on threads that a test has started. They fail it, even if it never joined them.
+    pub fn take_uncaught(&self) -> Vec<Finding> {
         lock(&PANICS)
             .drain(..)
             .map(|(_, finding)| finding)

@@ -7,8 +7,8 @@ use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::journal::Journal;
 use super::panics::{self, Recording};
+use super::test_log::TestLog;
 use super::{Plugin, Target, Test};
 use crate::backends::{Backend, Deadline, Launcher, Secrets, fresh_backend};
 use crate::error::{Error, Result};
@@ -16,9 +16,9 @@ use crate::os;
 use crate::outcome::{Finding, FindingKind, Outcome, Status, Update};
 
 /// How long a test that is out of time may take to say what it was waiting for.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
 /// How long an operation may take to give up and clean up.
-const WIND_DOWN: Duration = Duration::from_secs(30);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// All that a run needs but its tests.
 pub(crate) struct Runner<'a> {
@@ -35,7 +35,7 @@ pub(crate) struct Runner<'a> {
 }
 
 /// Why `test` cannot run on the launcher's targets, if it cannot.
-pub(crate) fn unmet(test: &Test, launcher: &dyn Launcher) -> Option<String> {
+pub(crate) fn missing_capabilities(test: &Test, launcher: &dyn Launcher) -> Option<String> {
     let capabilities = Target::capabilities_of(launcher);
     let lacking = test.requires.iter().filter(|c| !capabilities.contains(c));
     let lacking: Vec<_> = lacking.map(ToString::to_string).collect();
@@ -46,7 +46,7 @@ impl Runner<'_> {
     /// # Errors
     /// A target could not be started.
     pub fn run(mut self, tests: &[&Test], updates: &mut dyn FnMut(Update)) -> Result<()> {
-        let mut journal = Journal::start(self.secrets)?;
+        let mut test_log = TestLog::start(self.secrets)?;
         let recording = Recording::start();
         let mut used: Option<Box<dyn Backend>> = None;
         let mut is_red = false;
@@ -69,9 +69,9 @@ impl Runner<'_> {
                     .push(Finding::new(FindingKind::Reason, why));
             } else if let Some(backend) = backend {
                 updates(Update::Running(test.name.clone()));
-                used = self.run_one(test, backend, &mut outcome, &mut journal, updates);
-                outcome.findings.extend(recording.take_strays());
-                outcome.log = journal.take(updates);
+                used = self.run_one(test, backend, &mut outcome, &mut test_log, updates);
+                outcome.findings.extend(recording.take_uncaught());
+                outcome.log = test_log.take(updates);
             } else {
                 outcome.status = Status::NotRun;
                 outcome
@@ -82,11 +82,11 @@ impl Runner<'_> {
             is_red |= outcome.status.is_red();
             updates(Update::Finished(outcome));
         }
-        let unblamed = os::attempt_to_end().filter(|_| !is_red);
-        let unblamed =
-            unblamed.map(|how| Finding::problem(format!("a test's thread ran on: {how}")));
-        let torn_down = panics::catch(|| drop(used)).err().or(unblamed);
-        for mut panic in torn_down.into_iter().chain(recording.take_strays()) {
+        let late_exit = os::attempt_to_end().filter(|_| !is_red);
+        let late_exit =
+            late_exit.map(|how| Finding::problem(format!("a test's thread ran on: {how}")));
+        let torn_down = panics::catch(|| drop(used)).err().or(late_exit);
+        for mut panic in torn_down.into_iter().chain(recording.take_uncaught()) {
             self.secrets.mask(&mut panic.message);
             updates(Update::Finished(Outcome::run_failure(panic.message)));
         }
@@ -95,7 +95,7 @@ impl Runner<'_> {
 
     fn reason_to_skip(&self, test: &Test) -> Option<String> {
         let ignored = test.ignored.clone().filter(|_| !self.runs_ignored);
-        ignored.or_else(|| unmet(test, &*self.launcher))
+        ignored.or_else(|| missing_capabilities(test, &*self.launcher))
     }
 
     /// The target for the next test.
@@ -116,27 +116,27 @@ impl Runner<'_> {
         test: &Test,
         backend: Box<dyn Backend>,
         outcome: &mut Outcome,
-        journal: &mut Journal,
+        test_log: &mut TestLog,
         updates: &mut dyn FnMut(Update),
     ) -> Option<Box<dyn Backend>> {
         let mut target = Target::new(backend, &*self.launcher, self.boot_timeout);
-        target.journal = Some(Arc::clone(&journal.file));
+        target.test_log = Some(Arc::clone(&test_log.file));
         let mut started = 0;
-        while started < self.plugins.len() && self.call(started, true, &target, journal, outcome) {
+        while started < self.plugins.len() && self.call(started, true, &target, test_log, outcome) {
             started += 1;
         }
         if started == self.plugins.len() {
             let timeout = test.timeout.unwrap_or(self.timeout);
             run_body(test, timeout, &target, outcome, &mut || {
-                journal.follow(updates)
+                test_log.follow(updates)
             });
         }
         // The test, which may still be running, loses the backend to a new handle.
         let backend = take_back(&target, outcome)?;
         let mut target = Target::new(backend, &*self.launcher, self.boot_timeout);
-        target.journal = Some(Arc::clone(&journal.file));
+        target.test_log = Some(Arc::clone(&test_log.file));
         for plugin in (0..started).rev() {
-            self.call(plugin, false, &target, journal, outcome);
+            self.call(plugin, false, &target, test_log, outcome);
         }
         take_back(&target, outcome)
     }
@@ -147,7 +147,7 @@ impl Runner<'_> {
         plugin: usize,
         is_before: bool,
         target: &Target,
-        journal: &Journal,
+        test_log: &TestLog,
         outcome: &mut Outcome,
     ) -> bool {
         let (name, plugin) = &mut self.plugins[plugin];
@@ -155,9 +155,9 @@ impl Runner<'_> {
         target.deadline = match is_before {
             true => Deadline::after(self.timeout),
             false if os::interrupted() => Deadline::despite_interrupts(Duration::from_secs(5)),
-            false => Deadline::after(self.timeout.max(WIND_DOWN)),
+            false => Deadline::after(self.timeout.max(CLEANUP_TIMEOUT)),
         };
-        let log: &mut dyn Write = &mut &*journal.file;
+        let log: &mut dyn Write = &mut &*test_log.file;
         let called = panics::catch(|| match is_before {
             true => plugin.before(&target, log),
             false => plugin.after(&target, log),
@@ -192,7 +192,7 @@ impl Runner<'_> {
 }
 
 fn take_back(target: &Target, outcome: &mut Outcome) -> Option<Box<dyn Backend>> {
-    let taken = target.take_back(Deadline::despite_interrupts(WIND_DOWN));
+    let taken = target.take_back(Deadline::despite_interrupts(CLEANUP_TIMEOUT));
     taken.unwrap_or_else(|error| {
         let message = format!("the target could not be torn down: {}", error.cause());
         outcome.findings.push(Finding::problem(message));
@@ -223,7 +223,7 @@ fn run_body(
     );
     let (problem, is_late) = loop {
         let wait = deadline.tick("the test");
-        match ended.recv_timeout(*wait.as_ref().unwrap_or(&LAST_WORDS)) {
+        match ended.recv_timeout(*wait.as_ref().unwrap_or(&TIMEOUT_GRACE)) {
             Ok(ended) => break ended,
             Err(_) if os::attempt_to_end().is_some() => break (None, false),
             Err(mpsc::RecvTimeoutError::Timeout) if wait.is_ok() => meanwhile(),

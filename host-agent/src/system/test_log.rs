@@ -1,4 +1,4 @@
-//! All that tests print and do, in order, with secrets masked.
+//! Collects what each test prints and does on its target, in order, with secrets masked.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::outcome::Update;
 const LONGEST_LINE: usize = 1 << 20;
 
 /// A nameless file that standard output and standard error go to.
-pub(super) struct Journal<'a> {
+pub(super) struct TestLog<'a> {
     pub file: Arc<File>,
     secrets: &'a Secrets,
     read_to: u64,
@@ -22,7 +22,7 @@ pub(super) struct Journal<'a> {
     _capture: OutputCapture,
 }
 
-impl<'a> Journal<'a> {
+impl<'a> TestLog<'a> {
     pub fn start(secrets: &'a Secrets) -> Result<Self> {
         let started = tempfile::tempfile().and_then(|file| Ok((OutputCapture::to(&file)?, file)));
         let (_capture, file) = started.map_err(|error| {

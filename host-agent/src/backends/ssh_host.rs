@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use super::session::{Connection, Login, Refusal};
+use super::ssh_connection::{Connection, Login, LoginError};
 use super::{Backend, Capability, Console, Deadline, Launcher, Output, Sftp, Ssh, Streams, Upload};
 use crate::error::{Error, Result};
 use crate::machine::device::{Device, take_turn};
@@ -98,7 +98,7 @@ impl Remote {
                 await_boot(&login, Some(console), deadline).inspect_err(|_| console.close())?
             }
             None => Connection::open(&login, 10, deadline)
-                .map_err(|(Refusal::NoAnswer(error) | Refusal::Final(error))| error)?,
+                .map_err(|(LoginError::NoAnswer(error) | LoginError::Final(error))| error)?,
         };
         Ok(Self {
             connection,
@@ -140,12 +140,12 @@ impl Remote {
             .execute("sync");
     }
 
-    /// Restarts a host whose machine is not in our hands.
+    /// Restarts a host whose machine we did not start.
     fn reboot(&mut self, deadline: Deadline) -> Result<()> {
         let help = "log in as root, or give a --reset-command";
         match &self.reset {
             Some(reset) => reset.run(None)?,
-            // An error is the connection's end, which is what we are after.
+            // An error means that the connection has ended, as it should.
             None => match self.session(deadline).execute("PATH=$PATH:/sbin reboot") {
                 Ok(output @ Output { code: 1..128, .. }) => {
                     let cause = format!("`reboot` failed: {}", output.stderr_text());
@@ -170,8 +170,8 @@ fn await_boot(login: &Login, console: Option<&Console>, deadline: Deadline) -> R
         // A new try is quicker than TCP's own, but a slow host needs time to answer.
         match Connection::open(login, 1 + began.elapsed().as_secs() / 10, deadline) {
             Ok(connection) => return Ok(connection),
-            Err(Refusal::Final(error)) => break error,
-            Err(Refusal::NoAnswer(error)) => last_answer = error.cause().to_owned(),
+            Err(LoginError::Final(error)) => break error,
+            Err(LoginError::NoAnswer(error)) => last_answer = error.cause().to_owned(),
         }
         if console.is_some_and(|console| console.shows("Kernel panic - not syncing")) {
             let help = "check the kernel, its command line and its root file system";
@@ -190,7 +190,7 @@ fn await_boot(login: &Login, console: Option<&Console>, deadline: Deadline) -> R
     } else {
         error
     };
-    Err(error.with_detail(&console.map(Console::last_words).unwrap_or_default()))
+    Err(error.with_detail(&console.map(Console::last_lines).unwrap_or_default()))
 }
 
 impl Backend for Remote {

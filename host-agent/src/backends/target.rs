@@ -1,4 +1,4 @@
-//! What a test holds: a backend, with time limits, checked arguments and a journal.
+//! The [`Target`] that a test holds: a backend, with time limits, checked arguments and a log.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -26,8 +26,8 @@ pub struct Target {
     boot_timeout: Duration,
     /// The end of the test, which no operation outlasts.
     pub(crate) deadline: Deadline,
-    /// Where each operation is written down.
-    pub(crate) journal: Option<Arc<File>>,
+    /// The file that each operation and its output are written to.
+    pub(crate) test_log: Option<Arc<File>>,
 }
 
 /// Refreshes `used`, or else drops it, since its successor may need its port, and starts another.
@@ -45,20 +45,14 @@ pub(crate) fn fresh_backend(
 }
 
 impl Target {
-    /// Starts a fresh target. A start or a restart may take `boot_timeout`.
-    pub fn start(launcher: &mut dyn Launcher, boot_timeout: Duration) -> Result<Self> {
-        let backend = launcher.launch(Deadline::after(boot_timeout))?;
-        Ok(Self::new(backend, launcher, boot_timeout))
-    }
-
-    /// The same, but a host that exists already is taken as it is.
-    pub fn attach(launcher: &mut dyn Launcher, boot_timeout: Duration) -> Result<Self> {
+    /// Starts a target, or takes an existing host as it is. A restart may take `boot_timeout` too.
+    pub(crate) fn attach(launcher: &mut dyn Launcher, boot_timeout: Duration) -> Result<Self> {
         let backend = launcher.attach(Deadline::after(boot_timeout))?;
         Ok(Self::new(backend, launcher, boot_timeout))
     }
 
     /// A fresh target in place of this one, by the quickest way that there is.
-    pub fn renew(self, launcher: &mut dyn Launcher) -> Result<Self> {
+    pub(crate) fn renew(self, launcher: &mut dyn Launcher) -> Result<Self> {
         let used = self.take_back(Deadline::never())?;
         let backend = fresh_backend(launcher, used, self.boot_timeout)?;
         Ok(Self::new(backend, launcher, self.boot_timeout))
@@ -74,7 +68,7 @@ impl Target {
             capabilities: Self::capabilities_of(launcher),
             boot_timeout,
             deadline: Deadline::never(),
-            journal: None,
+            test_log: None,
         }
     }
 
@@ -114,13 +108,13 @@ impl Target {
     ) -> Result<Output> {
         let mut output = Output::default();
         let ended = output.fill(|streams| self.stream(words, streams, timeout));
-        if self.journal.is_some() {
+        if self.test_log.is_some() {
             let mut text = Clipped::default();
             text.push(&output.stdout);
             text.push(&output.stderr);
-            self.note(&text.take());
+            self.log(&text.take());
             if output.code != 0 {
-                self.note(&format!("(exit code {})", output.code));
+                self.log(&format!("(exit code {})", output.code));
             }
         }
         ended.map(|()| output)
@@ -239,7 +233,7 @@ impl Target {
             let cause = format!("{word:?} holds a NUL, which no argument or path can");
             return Err(Error::usage(cause, "send such data as a file"));
         }
-        self.note(format!("{verb} {}", shell::join(words)).trim_end());
+        self.log(format!("{verb} {}", shell::join(words)).trim_end());
         self.with_backend(action)
     }
 
@@ -254,10 +248,10 @@ impl Target {
         }
     }
 
-    fn note(&self, text: &str) {
-        if let (Some(mut journal), false) = (self.journal.as_deref(), text.is_empty()) {
+    fn log(&self, text: &str) {
+        if let (Some(mut test_log), false) = (self.test_log.as_deref(), text.is_empty()) {
             let end = if text.ends_with('\n') { "" } else { "\n" };
-            let _ = journal.write_all([text, end].concat().as_bytes());
+            let _ = test_log.write_all([text, end].concat().as_bytes());
         }
     }
 }

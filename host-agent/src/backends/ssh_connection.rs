@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::shell::Shell;
+use super::remote_shell::RemoteShell;
 use super::{Deadline, EXECUTE_TIMEOUT, Output, local_file};
 use crate::error::{Error, Result};
 use crate::os::{self, BackgroundProgram, PrivateFile, broken, run_program};
@@ -16,7 +16,7 @@ use crate::os::{self, BackgroundProgram, PrivateFile, broken, run_program};
 /// The variable that holds the password or the key's passphrase. It is never on a command line.
 pub(super) const PASSWORD: &str = "KHARNESS_SSH_PASSWORD";
 
-/// Whom to log in to, and how.
+/// The host to log in to, and how.
 #[derive(Clone)]
 pub(super) struct Login {
     /// `[USER@]HOST`, or an alias in the user's SSH configuration.
@@ -33,22 +33,26 @@ pub(super) struct Connection {
 }
 
 /// Why there is no connection.
-pub(super) enum Refusal {
+pub(super) enum LoginError {
     /// Nothing answered, as while a machine boots.
     NoAnswer(Error),
     /// Another try would end the same way.
     Final(Error),
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for LoginError {
     fn from(error: Error) -> Self {
         Self::Final(error)
     }
 }
 
 impl Connection {
-    /// The host has `patience` seconds for its first word.
-    pub fn open(login: &Login, patience: u64, deadline: Deadline) -> Result<Self, Refusal> {
+    /// The host has `connect_timeout` seconds to answer.
+    pub fn open(
+        login: &Login,
+        connect_timeout: u64,
+        deadline: Deadline,
+    ) -> Result<Self, LoginError> {
         let folder = TempDir::with_prefix("kharness-ssh-").map_err(broken)?;
         let handle = File::open(folder.path()).map_err(broken)?;
         // A socket's path holds 107 bytes, and Bazel's temporary folder alone is longer.
@@ -60,7 +64,7 @@ impl Connection {
             .arg(&socket);
         ssh.args(&login.args);
         ssh.args(["-oStrictHostKeyChecking=yes", "-oUpdateHostKeys=no"]);
-        ssh.arg(format!("-oConnectTimeout={patience}"));
+        ssh.arg(format!("-oConnectTimeout={connect_timeout}"));
         ssh.args(["-oServerAliveInterval=1", "-oServerAliveCountMax=10"]);
         let _askpass = answer_prompts(&mut ssh)?;
         ssh.args(["--", &login.destination]);
@@ -69,7 +73,7 @@ impl Connection {
         let awaited = format!("the login to {}", login.destination);
         deadline.wait_for(awaited, || Ok(socket.exists() || master.has_ended()))?;
         if master.has_ended() {
-            return Err(refusal(&login.destination, &master.stop()));
+            return Err(login_error(&login.destination, &master.stop()));
         }
         Ok(Self {
             master,
@@ -100,21 +104,21 @@ fn answer_prompts(ssh: &mut Command) -> Result<Option<PrivateFile>> {
     Ok(Some(script))
 }
 
-fn refusal(destination: &str, said: &str) -> Refusal {
+fn login_error(destination: &str, said: &str) -> LoginError {
     let error = |help: &str| {
         let said = said.trim().replace('\r', "");
         Error::cannot_run(format!("cannot log in to {destination}: {said}"), help)
     };
     if said.contains("Host key verification failed") {
-        Refusal::Final(error(
+        LoginError::Final(error(
             "check the host's key, then add it to ~/.ssh/known_hosts or the file of --ssh-known-hosts",
         ))
     } else if said.contains("Permission denied") || said.contains("authentication failures") {
-        Refusal::Final(error(&format!(
+        LoginError::Final(error(&format!(
             "check the user's name, and --ssh-key or {PASSWORD}"
         )))
     } else {
-        Refusal::NoAnswer(error("check that the host is up, and its name and port"))
+        LoginError::NoAnswer(error("check that the host is up, and its name and port"))
     }
 }
 
@@ -145,8 +149,8 @@ impl Ssh {
         })
     }
 
-    pub(super) fn shell(&self) -> Shell<impl Fn(&[&str], bool) -> Command> {
-        Shell(|words: &[&str], _| {
+    pub(super) fn shell(&self) -> RemoteShell<impl Fn(&[&str], bool) -> Command> {
+        RemoteShell(|words: &[&str], _| {
             let mut ssh = self.client("ssh");
             ssh.args(["-T", "target", "exec"])
                 .arg(crate::shell::join(words));

@@ -1,4 +1,7 @@
-//! The host's end of [`kharness_protocol::remote`]: one call at a time, sent until it is answered.
+//! Sends calls to a kharness kernel: the host's end of [`kharness_protocol::remote`].
+//!
+//! One call is open at a time, and is sent again until it is answered. The *greeting* is the reply
+//! `Booted`, which a kernel sends when it is ready for calls.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -19,11 +22,21 @@ use crate::report::text::located;
 use crate::symbols::Symbols;
 
 /// The least and the most time before a call is sent again.
-const PATIENCE: (Duration, Duration) = (Duration::from_millis(30), Duration::from_secs(1));
+const MIN_RESEND_DELAY: Duration = Duration::from_millis(30);
+const MAX_RESEND_DELAY: Duration = Duration::from_secs(1);
 
-/// What this boot of the kernel has said.
+/// Why a kernel will answer no more calls.
+#[derive(Clone, Copy)]
+enum End {
+    Rebooted,
+    Crashed,
+    /// It was built without the feature `remote`.
+    NoCommands,
+}
+
+/// What this boot of the kernel has sent.
 #[derive(Default)]
-struct Heard {
+struct Received {
     sequence: Option<u8>,
     reply: Option<(u32, State, Vec<u8>)>,
     /// How far the image was moved. Until the greeting says, frames are from before the reset.
@@ -32,19 +45,16 @@ struct Heard {
     is_serving: bool,
     /// Failed checks and crash reports, by their ids.
     notes: BTreeMap<u8, Note>,
-    /// Why it will answer no more calls.
-    end: Option<&'static str>,
+    end: Option<End>,
 }
 
-impl Heard {
+impl Received {
     fn take(&mut self, sequence: u8, event: Event, kernel: &Kernel) {
         let is_repeat = self.sequence.replace(sequence) == Some(sequence);
         match event {
             Event::Reply(reply) => {
                 match reply.state {
-                    State::Booted { .. } if self.is_serving => {
-                        self.end = Some("the kernel rebooted")
-                    }
+                    State::Booted { .. } if self.is_serving => self.end = Some(End::Rebooted),
                     State::Booted { anchor } => {
                         self.slide = Some(anchor.wrapping_sub(kernel.anchor))
                     }
@@ -53,7 +63,7 @@ impl Heard {
                 }
                 self.reply = Some((reply.number, reply.state, reply.bytes.to_vec()));
             }
-            Event::Hello { .. } => self.end = Some(NO_REMOTE),
+            Event::Hello { .. } => self.end = Some(End::NoCommands),
             _ if self.slide.is_none() => {}
             Event::Note { id, part } if !is_repeat => {
                 if let Part::Open {
@@ -67,25 +77,23 @@ impl Heard {
                     note.add(part, self.slide.unwrap_or(0));
                 }
             }
-            Event::Halted { .. } => self.end = Some("the kernel crashed"),
+            Event::Halted { .. } => self.end = Some(End::Crashed),
             _ => {}
         }
     }
 }
 
-const NO_REMOTE: &str = "the kernel offers no commands";
-
 /// A kernel that takes calls. Dropping it stops the machine.
-pub(super) struct Caller {
+pub(super) struct RpcClient {
     pub console: Console,
     kernel: &'static Kernel<'static>,
-    heard: Arc<Mutex<Heard>>,
+    received: Arc<Mutex<Received>>,
     key: Key,
     number: u32,
-    patience: Duration,
+    resend_delay: Duration,
 }
 
-impl Caller {
+impl RpcClient {
     pub fn start(
         machine: Box<dyn Machine>,
         kernel: &'static Kernel<'static>,
@@ -97,51 +105,51 @@ impl Caller {
             remote: true,
             ..Request::default()
         };
-        let heard = Arc::<Mutex<Heard>>::default();
+        let received = Arc::<Mutex<Received>>::default();
         let keys = Keys::new(request.run_id, kernel.version);
-        let (mut decoder, hearer) = (Decoder::new(keys.to_host), Arc::clone(&heard));
-        let sieve = move |bytes: &[u8], keep: &mut dyn FnMut(&[u8])| {
+        let (mut decoder, receiver) = (Decoder::new(keys.to_host), Arc::clone(&received));
+        let filter = move |bytes: &[u8], keep: &mut dyn FnMut(&[u8])| {
             decoder.feed(bytes, &mut |piece| match piece {
                 Piece::Text(text) => keep(text),
-                Piece::Frame(sequence, event) => lock(&hearer).take(sequence, event, kernel),
+                Piece::Frame(sequence, event) => lock(&receiver).take(sequence, event, kernel),
             });
         };
         let body = request
             .encode(&mut [0; _])
             .expect("it has no text")
             .to_vec();
-        let mut caller = Self {
-            console: Console::start_sieved(machine, body, Box::new(sieve))?,
+        let mut client = Self {
+            console: Console::start_filtered(machine, body, Box::new(filter))?,
             kernel,
-            heard,
+            received,
             key: keys.to_kernel,
             number: 0,
-            patience: PATIENCE.0,
+            resend_delay: MIN_RESEND_DELAY,
         };
         // Flashing, and the wait for another run's board, have limits of their own.
-        caller.greet(deadline.renewed())?;
-        Ok(caller)
+        client.await_greeting(deadline.renewed())?;
+        Ok(client)
     }
 
     pub fn restart(&mut self, deadline: Deadline) -> Result<()> {
-        let heard = Arc::clone(&self.heard);
+        let received = Arc::clone(&self.received);
         self.console.boot(move |machine| {
-            *lock(&heard) = Heard::default();
+            *lock(&received) = Received::default();
             machine.reset()
         })?;
-        self.greet(deadline)
+        self.await_greeting(deadline)
     }
 
-    fn greet(&mut self, deadline: Deadline) -> Result<()> {
-        let patience = self.patience;
+    fn await_greeting(&mut self, deadline: Deadline) -> Result<()> {
+        let resend_delay = self.resend_delay;
         self.number = 0;
         let greeted = self.exchange(Verb::Words(0), &[], "the kernel's boot", deadline);
-        self.patience = patience;
+        self.resend_delay = resend_delay;
         // Every greeting that is still on the line comes before this reply.
         let answered = greeted.and_then(|_| self.call(Verb::Words(0), &[], "the kernel", deadline));
         answered
             .map(drop)
-            .map_err(|error| error.with_detail(&self.console.last_words()))
+            .map_err(|error| error.with_detail(&self.console.last_lines()))
     }
 
     /// Gives the reply's state and bytes. `what` is what the user is waiting for.
@@ -187,22 +195,22 @@ impl Caller {
         let (mut sent, mut tries) = (Instant::now(), 0);
         loop {
             if let Some(reply) = self.take_reply(what)? {
-                // On a slow line the first try was only slow, so the doubled patience stays.
+                // On a slow line the first try was only slow, so the doubled delay stays.
                 if tries == 1 {
-                    self.patience = (self.patience / 2).max(3 * sent.elapsed());
-                    self.patience = self.patience.clamp(PATIENCE.0, PATIENCE.1);
+                    self.resend_delay = (self.resend_delay / 2).max(3 * sent.elapsed());
+                    self.resend_delay = self.resend_delay.clamp(MIN_RESEND_DELAY, MAX_RESEND_DELAY);
                 }
                 return Ok(reply);
             }
             self.console
                 .check_running()
-                .map_err(|error| self.lost(error.cause(), what))?;
+                .map_err(|error| self.no_answer(error.cause(), what))?;
             let wait = deadline
                 .tick(what)
                 .map_err(|error| error.with_detail(&self.findings()))?;
-            if tries == 0 || sent.elapsed() >= self.patience {
+            if tries == 0 || sent.elapsed() >= self.resend_delay {
                 if tries > 0 {
-                    self.patience = PATIENCE.1.min(2 * self.patience);
+                    self.resend_delay = MAX_RESEND_DELAY.min(2 * self.resend_delay);
                 }
                 self.send(verb, bytes)?;
                 (sent, tries) = (Instant::now(), tries + 1);
@@ -212,35 +220,38 @@ impl Caller {
     }
 
     fn take_reply(&self, what: &str) -> Result<Option<(State, Vec<u8>)>> {
-        let mut heard = lock(&self.heard);
+        let mut received = lock(&self.received);
         let is_ours = |(number, state, _): &mut (u32, State, Vec<u8>)| {
             *number == self.number && (*number > 0 || matches!(state, State::Booted { .. }))
         };
         let (reply, end, has_notes) = (
-            heard.reply.take_if(is_ours),
-            heard.end,
-            !heard.notes.is_empty(),
+            received.reply.take_if(is_ours),
+            received.end,
+            !received.notes.is_empty(),
         );
-        drop(heard);
+        drop(received);
         match (end, reply) {
-            (Some(NO_REMOTE), _) => Err(Error::usage(
-                NO_REMOTE,
+            (Some(End::NoCommands), _) => Err(Error::usage(
+                "the kernel offers no commands",
                 "turn on the feature kharness/remote, and set `read` and `remote` in its `Platform`",
             )),
-            (Some(end), _) => Err(self.lost(end, what)),
-            (None, Some(_)) if has_notes => Err(self.lost("a check failed in the kernel", what)),
+            (Some(End::Rebooted), _) => Err(self.no_answer("the kernel rebooted", what)),
+            (Some(End::Crashed), _) => Err(self.no_answer("the kernel crashed", what)),
+            (None, Some(_)) if has_notes => {
+                Err(self.no_answer("a check failed in the kernel", what))
+            }
             (None, reply) => Ok(reply.map(|(_, state, bytes)| (state, bytes))),
         }
     }
 
-    fn lost(&self, why: &str, what: &str) -> Error {
-        let error = Error::cannot_run(format!("no answer for {what}: {why}"), super::REVIVE);
+    fn no_answer(&self, why: &str, what: &str) -> Error {
+        let error = Error::cannot_run(format!("no answer for {what}: {why}"), super::RESTART_HELP);
         error.with_detail(&self.findings())
     }
 
     /// What the kernel has reported since the last call of this, with symbols.
     fn findings(&self) -> String {
-        let notes = std::mem::take(&mut lock(&self.heard).notes);
+        let notes = std::mem::take(&mut lock(&self.received).notes);
         let render = |note| {
             let (kernel, symbols) = (self.kernel, Symbols::new(&self.kernel.elf));
             let finding = Renderer { kernel, symbols }.finding(note, None, &mut None);
@@ -250,7 +261,7 @@ impl Caller {
     }
 }
 
-impl Drop for Caller {
+impl Drop for RpcClient {
     fn drop(&mut self) {
         self.console.close();
     }

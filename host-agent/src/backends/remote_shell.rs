@@ -15,18 +15,18 @@ use crate::clipped::Clipped;
 use crate::error::{Error, Result};
 use crate::os::{broken, output_of, start_program};
 
-/// `$0` is the mark. `exec` passes over the shell's builtins, which treat arguments their own way;
-/// it would take a leading dash for an option, but no builtin has one. The shell's own remarks on a
-/// command that a signal ended are not the command's output.
+/// `$0` is the mark. `exec` bypasses the shell's builtins, which treat arguments their own way;
+/// it would take a leading dash for an option, but no builtin has one. The shell's own message about a
+/// command that a signal ended is not the command's output.
 const FRAME: &str = r#"echo "$0$$"; echo "$0$$" >&2; exec 3>&2 2>/dev/null; case $1 in -*) "$@" 2>&3 3>&-;; *) (exec "$@" 2>&3 3>&-);; esac; set -- $?; echo "$0$1"; echo "$0$1" >&3"#;
 
 /// Ends the process `$0`, its descendants and, where the server has given it one, its group.
 const KILL: &str = r#"tree() { kill -STOP $1; for child in $(grep -l "^PPid:.$1\$" /proc/[0-9]*/status); do child=${child%/*}; tree ${child##*/}; done; kill -9 $1; }; tree $0; kill -9 -$0"#;
 
 /// Makes the local command that runs these words on the target, with our input if the flag is set.
-pub(super) struct Shell<F: Fn(&[&str], bool) -> Command>(pub F);
+pub(super) struct RemoteShell<F: Fn(&[&str], bool) -> Command>(pub F);
 
-impl<F: Fn(&[&str], bool) -> Command> Shell<F> {
+impl<F: Fn(&[&str], bool) -> Command> RemoteShell<F> {
     pub fn execute(&self, words: &[&str], streams: Streams, deadline: Deadline) -> Result<i32> {
         let what = format!("`{}`", words[0]);
         self.run(&what, words, None, streams, deadline)
@@ -62,12 +62,12 @@ impl<F: Fn(&[&str], bool) -> Command> Shell<F> {
     ) -> Result<()> {
         let what = format!("the transfer of {path}");
         let words = ["sh", "-c", script, "sh", path];
-        let complaint = Output::collect(|Streams { stderr, .. }| {
+        let output = Output::collect(|Streams { stderr, .. }| {
             self.run(&what, &words, input, Streams { stdout, stderr }, deadline)
         })?;
-        match complaint.code {
+        match output.code {
             0 => Ok(()),
-            _ => Err(super::file_refused(verb, path, complaint.stderr_text())),
+            _ => Err(super::file_refused(verb, path, output.stderr_text())),
         }
     }
 
@@ -103,9 +103,9 @@ impl<F: Fn(&[&str], bool) -> Command> Shell<F> {
                     }
                     return Err(error);
                 }
-                // A process left in the background may keep the client waiting: we need not.
+                // A process left in the background may keep the client waiting, so do not wait for it.
                 (Ok(_), Some(code)) => return Ok(code),
-                (Ok(Some(_)), None) => return Err(lost(what, &mut stdout, &mut stderr)),
+                (Ok(Some(_)), None) => return Err(target_lost(what, &mut stdout, &mut stderr)),
                 (Ok(None), None) => {}
             }
         }
@@ -124,13 +124,13 @@ impl<F: Fn(&[&str], bool) -> Command> Shell<F> {
     }
 }
 
-fn lost(what: &str, stdout: &mut Unframer, stderr: &mut Unframer) -> Error {
+fn target_lost(what: &str, stdout: &mut Unframer, stderr: &mut Unframer) -> Error {
     let when = match stdout.numbers.is_empty() {
         true => format!("the target is not there to run {what}"),
         false => format!("the target went away during {what}"),
     };
     let said = stderr.take_rest() + &stdout.take_rest();
-    Error::cannot_run(format!("{when}\n{said}").trim_end(), super::REVIVE)
+    Error::cannot_run(format!("{when}\n{said}").trim_end(), super::RESTART_HELP)
 }
 
 /// Passes on what lies between two lines of the form `MARK NUMBER`.

@@ -6,10 +6,9 @@ use super::Launcher;
 use super::docker::Docker;
 use super::kernel::Kernel;
 use super::linux::Linux;
-use super::session::Login;
-use super::ssh::SshHost;
-use crate::config::Settings;
-pub use crate::config::TargetOptions;
+use super::ssh_connection::Login;
+use super::ssh_host::SshHost;
+use crate::config::{Settings, TargetOptions};
 use crate::error::{Error, Result};
 use crate::machine::device::Device;
 
@@ -53,7 +52,7 @@ impl TargetOptions {
         })
     }
 
-    /// What `self` says of each of [`KINDS`].
+    /// For each of [`KINDS`], the value of the option that chooses it.
     fn choices(&self) -> [Option<&Path>; 4] {
         [
             self.docker_image.as_deref().map(Path::new),
@@ -64,7 +63,7 @@ impl TargetOptions {
         .map(|choice| choice.filter(|choice| !choice.as_os_str().is_empty()))
     }
 
-    /// The kind that the flags speak of, or else the variables, or else the file.
+    /// The kind that the flags set up, or else the variables, or else the file.
     fn choose_kind(&self, file: &Self) -> Result<Option<String>> {
         let is_from = |variable, value: &Path| {
             let holds = |variable| std::env::var_os(variable).is_some_and(|held| held == value);
