@@ -5,5 +5,5 @@
 static TEMPLATE: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src/template");
 
 fn main() -> std::process::ExitCode {
-    kharness_host::cli::main(&TEMPLATE)
+    kharness_host::main(&TEMPLATE)
 }

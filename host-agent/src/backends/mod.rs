@@ -30,7 +30,7 @@ pub(crate) use target::fresh_backend;
 
 pub use crate::config::TargetOptions;
 use crate::error::Error;
-pub use crate::os::{Deadline, Output, Streams, run_program};
+pub use crate::os::{Deadline, Output, Streams};
 
 /// How long a command may take, unless its caller says.
 pub const EXECUTE_TIMEOUT: Duration = Duration::from_secs(60);

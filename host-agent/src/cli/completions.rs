@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (mut command, mut script) = (super::CommandLine::command(), Vec::new());
+    let (mut command, mut script) = (super::subcommands::CommandLine::command(), Vec::new());
     clap_complete::generate(args.shell, &mut command, "kharness", &mut script);
     // A reader such as `head` may leave early.
     _ = std::io::stdout().write_all(&script);

@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<u8> {
 /// Makes the one run that is shown and reported. Gives its exit code, its plan and its coverage.
 fn run_all_tests(args: &Args) -> Result<(u8, RunPlan, Coverage)> {
     let start = ["kharness run".into(), args.image.clone().into()];
-    let command = super::without_empty_variables(run::Args::command());
+    let command = super::subcommands::without_empty_variables(run::Args::command());
     let matches = command.get_matches_from(start.iter().chain(&args.run_flags));
     let mut flags = run::Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if flags.print_qemu {

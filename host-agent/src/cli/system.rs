@@ -10,7 +10,7 @@ use clap::{ArgMatches, Args as _, CommandFactory, FromArgMatches};
 
 use super::libtest::{Format, LibtestArgs};
 use super::reports::{ReportArgs, Reports};
-use super::target::{Chosen, TargetArgs};
+use super::target_flags::{Chosen, TargetArgs};
 use super::terminal::Style;
 use crate::backends::Launcher;
 use crate::error::{Error, Result, exit};

@@ -6,90 +6,10 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use crate::backends::{BOOT_TIMEOUT, Launcher, Secrets, Streams, Target, TargetOptions};
-use crate::config::{Boot, DeviceOptions, Settings};
+use super::target_flags::{Chosen, TargetArgs};
+use crate::backends::{Streams, Target};
 use crate::error::{Error, Result, exit};
-use crate::machine::device::Device;
 use crate::os;
-
-/// The flags that choose a target.
-#[derive(Clone, clap::Args)]
-#[command(about = None, long_about = None)]
-pub(super) struct TargetArgs {
-    #[command(flatten)]
-    options: TargetOptions,
-    /// How long the target may take to start or restart [default: 120]
-    #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = crate::config::value::seconds)]
-    boot_timeout: Option<Duration>,
-    /// The settings file, in place of the nearest kharness.toml
-    #[arg(long, value_name = "FILE", env = "KHARNESS_CONFIG")]
-    config: Option<PathBuf>,
-    /// How QEMU boots a kharness kernel [default: read from the image]
-    #[arg(long, env = "KHARNESS_BOOT", ignore_case = true)]
-    boot: Option<Boot>,
-    /// The QEMU program for a kharness kernel
-    #[arg(long, value_name = "PROGRAM", env = "KHARNESS_QEMU")]
-    qemu: Option<PathBuf>,
-    #[command(flatten)]
-    device: DeviceOptions,
-}
-
-/// Those flags, completed from the settings.
-pub(super) struct Chosen {
-    pub options: TargetOptions,
-    pub boot_timeout: Duration,
-    pub secrets: Secrets,
-    device: Device,
-    settings: Settings,
-}
-
-impl TargetArgs {
-    pub fn choose(&self) -> Result<Chosen> {
-        let image = self.options.kernel_image.as_deref();
-        let mut settings = Settings::load(self.config.as_deref(), image)?;
-        settings.boot = self.boot.or(settings.boot);
-        settings.qemu = self.qemu.clone().or(settings.qemu);
-        let options = self.options.clone().or(&settings)?;
-        Ok(Chosen {
-            boot_timeout: self
-                .boot_timeout
-                .or(settings.boot_timeout)
-                .unwrap_or(BOOT_TIMEOUT),
-            secrets: Secrets::find(&options),
-            device: self.device.or(&settings)?,
-            options,
-            settings,
-        })
-    }
-}
-
-impl Chosen {
-    pub fn launcher(&self, custom: &[&str]) -> Result<Box<dyn Launcher>> {
-        self.options.launcher(&self.device, &self.settings, custom)
-    }
-
-    /// The user's files, which no report may overwrite.
-    pub fn inputs(&self) -> Vec<PathBuf> {
-        let archive = self.options.docker_image.as_ref().map(PathBuf::from);
-        let TargetOptions {
-            linux_kernel,
-            linux_initrd,
-            linux_disk,
-            kernel_image,
-            ssh_key,
-            ..
-        } = &self.options;
-        let files = [
-            linux_kernel,
-            linux_initrd,
-            linux_disk,
-            kernel_image,
-            ssh_key,
-        ];
-        let files = files.into_iter().chain([&archive, &self.settings.file]);
-        files.flatten().cloned().collect()
-    }
-}
 
 /// Run a command on a target, copy a file to or from it, or restart it
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use std::ops::Range;
 use gpt::disk::LogicalBlockSize::Lb512;
 use gpt::mbr::PartRecord;
 
-use super::damaged;
 use super::partition::{Partition, SECTOR};
+use super::volumes::damaged;
 use crate::error::{Error, Result};
 
 const ISO_SECTOR: usize = 2048;

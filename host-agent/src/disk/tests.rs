@@ -1,9 +1,14 @@
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::layout::Layout;
+use super::volumes::boot_confs;
 use super::*;
+use crate::config::Boot;
 
 const LOADER: (&str, &str, &[u8]) = ("BOOT", "BOOTX64.EFI", b"MZ");
 const MM: [(&str, &str); 1] = [("test_suite", "mm")];

@@ -1,6 +1,7 @@
 //! The file that the user names: a kernel or a disk, and the kharness tests in it.
 
 mod bootable;
+#[cfg(feature = "cli")]
 pub mod cargo;
 mod catalog;
 pub mod elf;

@@ -2,7 +2,11 @@
 
 use std::cell::OnceCell;
 
+#[cfg(feature = "cli")]
 use defmt_decoder::Table;
+/// Only the command runs a kernel's own tests, so a system test need not compile the decoder.
+#[cfg(not(feature = "cli"))]
+type Table = ();
 
 /// A longer frame is cut, and then reported as damaged.
 const LONGEST_FRAME: usize = 64 * 1024;
@@ -41,6 +45,12 @@ impl<'a> Defmt<'a> {
         })
     }
 
+    #[cfg(not(feature = "cli"))]
+    fn decode(&self, _frame: &[u8], _slide: u64) -> Result<String, String> {
+        Err("kharness-host was built without the feature `cli`".into())
+    }
+
+    #[cfg(feature = "cli")]
     fn decode(&self, frame: &[u8], slide: u64) -> Result<String, String> {
         // defmt names a string by the low 16 bits of its address, so other text would come out.
         if !slide.is_multiple_of(1 << 16) {

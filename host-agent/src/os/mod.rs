@@ -3,6 +3,7 @@
 //! No other module names a system call, `std::os` or `/proc`, so a port changes this folder alone.
 
 mod background;
+#[allow(dead_code)]
 mod cancel;
 mod child;
 mod deadline;

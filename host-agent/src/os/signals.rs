@@ -1,17 +1,19 @@
 //! Turns the signals that ask the agent to stop into a flag, which its loops check.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use libc::{SIGHUP, SIGINT, SIGTERM};
 
-static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Turns Ctrl-C, SIGTERM and SIGHUP into [`interrupted`], so that a run can end in good order.
 pub fn catch_interrupts() {
+    extern "C" fn on_signal(_: libc::c_int) {
+        interrupt();
+    }
     for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))
-            .expect("these signals can be caught");
+        // SAFETY: `on_signal` only stores to an atomic, which a signal handler may do.
+        unsafe { libc::signal(signal, on_signal as *const () as libc::sighandler_t) };
     }
 }
 

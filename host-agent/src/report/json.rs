@@ -12,7 +12,9 @@ use crate::outcome::{Bucket, Finding, Place, Status, Summary};
 /// The version of the report's layout.
 pub const FORMAT: u32 = 1;
 
-/// A whole report, for whoever reads one back.
+/// A whole report, as the tests read it back.
+#[cfg(test)]
+#[expect(dead_code, reason = "a report that lacks a field must fail to parse")]
 #[derive(Debug, Deserialize)]
 pub struct Document {
     /// [`FORMAT`] at the time of writing.
@@ -29,7 +31,6 @@ pub struct Document {
 
 /// The numbers of the summary line.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "each is the bucket of its name")]
 pub struct Counts {
     pub passed: u32,
     pub failed: u32,

@@ -10,15 +10,14 @@ const GREEN: &str =
 
 /// Makes `disk.img` with the distribution's tools. `table` is `gpt`, `dos`, or empty for none.
 fn foreign_disk(folder: &Path, table: &str, boot_conf: &str) -> PathBuf {
-    fs::write(
-        folder.join("loader"),
-        kharness_host::uefi::loader().unwrap(),
-    )
-    .unwrap();
+    let ours = folder.join("ours.img");
+    Run::of(kharness().arg("disk").arg(example()).arg(ours)).exits(0);
     fs::write(folder.join("BOOT.CONF"), boot_conf).unwrap();
     let script = r#"
         PATH=$PATH:/usr/sbin:/sbin
         cc -nostdlib -static -Wl,-Ttext-segment=0x100000,--build-id=none,-z,noexecstack -o kernel.elf "$1"
+        mcopy -o -i ours.img@@1M ::EFI/BOOT/BOOTX64.EFI loader
+        rm ours.img
         truncate -s 80M disk.img
         volume=disk.img
         if [ -n "$2" ]; then
@@ -184,8 +183,11 @@ fn the_settings_can_name_the_firmware() {
         .exits(2)
         .says("cannot read the firmware");
 
-    let usual = kharness_host::uefi::firmware(&Default::default()).unwrap();
-    let (_, code) = usual[1].to_str().unwrap().split_once("file=").unwrap();
+    let print = ["--print-qemu", "--boot=uefi"];
+    let usual = Run::of(kharness().arg("run").arg(example()).args(print));
+    let usual = shlex::split(&usual.exits(0).stdout).unwrap();
+    let flash = usual.iter().find(|word| word.contains("if=pflash"));
+    let (_, code) = flash.unwrap().split_once("file=").unwrap();
     fs::copy(code, folder.path().join("my, code.fd")).unwrap();
     run(&example(), &arguments).exits(0);
 }

@@ -1,9 +1,10 @@
-//! The agent as users get it: from `cargo package`'s output and from a git URL.
+//! The agent as users get it: from `cargo package`'s output, from a git URL, and as a library.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Run, checkout, clean_command};
+use crate::support::{Run, checkout, clean_command, example};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -65,4 +66,40 @@ fn the_agent_installs_from_its_package_and_from_git() {
     );
     works_outside(&folder.join("packaged/bin/kharness"), &folder);
     works_outside(&folder.join("cloned/bin/kharness"), &folder);
+}
+
+#[test]
+fn a_system_test_without_default_features_compiles_at_most_60_crates_and_drives_a_kernel() {
+    let project = Path::new(env!("CARGO_TARGET_TMPDIR")).join("system-test");
+    fs::create_dir_all(&project).unwrap();
+    let (agent, test) = (
+        checkout("host-agent"),
+        checkout("system-tests/tests/example_kernel.rs"),
+    );
+    let manifest = format!(
+        r#"workspace = {{}}
+        package = {{ name = "user", edition = "2024" }}
+        test = [{{ name = "system", path = {test:?}, harness = false }}]
+        [dev-dependencies]
+        kharness-host = {{ path = {agent:?}, default-features = false }}
+        tempfile = {{ version = "3", default-features = false }}"#
+    );
+    fs::write(project.join("Cargo.toml"), manifest).unwrap();
+    fs::copy(checkout("Cargo.lock"), project.join("Cargo.lock")).unwrap();
+    let cargo = |words: &str| {
+        let mut cargo = clean_command("cargo");
+        cargo.current_dir(&project).args(words.split(' '));
+        cargo.env("CARGO_PROFILE_DEV_DEBUG", "false");
+        Run::of(cargo.env("KHARNESS_KERNEL_IMAGE", example()))
+    };
+
+    let tree = cargo("tree --edges normal,build,dev --prefix none --no-dedupe");
+    let crates = BTreeSet::from_iter(tree.exits(0).stdout.lines());
+    assert!(crates.iter().any(|name| name.starts_with("kharness-host")));
+    assert!(crates.len() <= 60, "{} crates: {crates:#?}", crates.len());
+
+    cargo("test --test system").exits(0).says("4 tests passed");
+    cargo("test --test system -- --boot uefi")
+        .exits(2)
+        .says(r#"add `features = ["disk"]` to kharness-host"#);
 }
