@@ -15,6 +15,7 @@ use super::{
 };
 use crate::error::{Error, Result};
 use crate::machine::command::CommandMachine;
+use crate::machine::qemu::command_line::{CommandLine, escaped};
 use crate::machine::qemu::monitor::Monitor;
 use crate::os::{self, PrivateFile, broken, output_of};
 
@@ -54,48 +55,41 @@ fn make_keys(deadline: Deadline) -> Result<[PrivateFile; 2]> {
 }
 
 fn qemu(options: &TargetOptions, user: &str, public_key: &Path) -> Result<Command> {
-    let mut qemu = Command::new(
-        options
-            .linux_qemu
-            .as_deref()
-            .unwrap_or("qemu-system-x86_64"),
-    );
-    qemu.args("-nodefaults -display none -serial stdio -m 512".split(' '));
+    let program = options
+        .linux_qemu
+        .as_deref()
+        .unwrap_or("qemu-system-x86_64");
+    let mut qemu = CommandLine::new(program.into(), &options.linux_qemu_args);
+    qemu.add_console(false);
+    qemu.default_memory(512);
     // Every disk gets a nameless overlay. The one over this empty disk holds the snapshot.
-    qemu.args([
-        "-snapshot",
-        "-drive",
-        "if=none,driver=null-co,read-zeroes=on,size=1M",
-    ]);
-    let forward = format!(
-        "hostfwd=tcp:127.0.0.1:0-:{}",
-        options.ssh_port.unwrap_or(22)
-    );
-    qemu.arg("-netdev")
-        .arg(format!("user,id=ssh,restrict=on,{forward}"));
-    qemu.args(["-device", "virtio-net-pci,netdev=ssh,romfile="]);
+    let empty_disk = "if=none,driver=null-co,read-zeroes=on,size=1M";
+    qemu.add(["-snapshot", "-drive", empty_disk]);
+    let port = options.ssh_port.unwrap_or(22);
+    let network = format!("user,id=ssh,restrict=on,hostfwd=tcp:127.0.0.1:0-:{port}");
+    qemu.add(["-netdev", &network]);
+    qemu.add(["-device", "virtio-net-pci,netdev=ssh,romfile="]);
     // Or the SSH server waits for entropy.
-    qemu.args(["-device", "virtio-rng-pci"]);
+    qemu.add(["-device", "virtio-rng-pci"]);
     let credential = format!("opt/io.systemd.credentials/ssh.authorized_keys.{user}");
     // The firmware takes no longer name.
     if credential.len() <= 55 {
-        qemu.arg("-fw_cfg")
-            .arg(format!("name={credential},file={}", public_key.display()));
+        let file = escaped(public_key);
+        qemu.add(["-fw_cfg", &format!("name={credential},file={file}")]);
     }
     if let Some(kernel) = &options.linux_kernel {
         let words = options.linux_append.as_deref().unwrap_or_default();
-        qemu.arg("-kernel").arg(existing(kernel)?);
-        qemu.arg("-append").arg(format!("console=ttyS0 {words}"));
+        qemu.add([Path::new("-kernel"), &existing(kernel)?]);
+        qemu.start_kernel_command_line(&format!("console=ttyS0 {words}"));
     }
     if let Some(initrd) = &options.linux_initrd {
-        qemu.arg("-initrd").arg(existing(initrd)?);
+        qemu.add([Path::new("-initrd"), &existing(initrd)?]);
     }
     if let Some(disk) = &options.linux_disk {
-        let disk = existing(disk)?.to_string_lossy().replace(',', ",,");
-        qemu.arg("-drive").arg(format!("if=virtio,file={disk}"));
+        let disk = escaped(existing(disk)?);
+        qemu.add(["-drive", &format!("if=virtio,file={disk}")]);
     }
-    qemu.args(&options.linux_qemu_args);
-    Ok(qemu)
+    Ok(qemu.command())
 }
 
 /// The port of 127.0.0.1 that QEMU has chosen, from its table of connections.

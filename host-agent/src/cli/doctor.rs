@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::{Arch, Boot, FILE_NAME, Settings};
 use crate::error::{Error, Result, exit};
-use crate::machine::qemu::launch::default_accel;
+use crate::machine::qemu::default_accel;
 use crate::{shell, uefi};
 
 /// The arguments of `kharness doctor`.

@@ -84,7 +84,7 @@ pub fn run(
              help: if that is how this kernel exits, pass --allow-reset",
         );
     }
-    let killed = matches!(ending, Ending::Stopped(Stop::Killed(_)));
+    let killed = matches!(ending, Ending::Stopped(stop) if stop.is_crash());
     decoder.finish(ending, killed, updates);
     Ok(())
 }
@@ -125,6 +125,9 @@ fn watch(
     let (mut last_output, mut repeating_since) = (last_step, None);
     let ending = loop {
         let (stage, steps, news) = (decoder.stage(), decoder.steps(), decoder.news());
+        if stage == Stage::Booting && last_step.elapsed() >= options.boot_timeout {
+            last_step += machine.take_cpu_wait();
+        }
         over_since = (stage == Stage::Over).then(|| over_since.unwrap_or_else(Instant::now));
         let (since, allowed) = match (over_since, stage) {
             (Some(since), _) => {

@@ -118,22 +118,31 @@ impl<'a> Elf<'a> {
 
     /// How a PC starts it, if it is for one and says.
     pub fn x86_entry(&self) -> Option<Entry> {
-        const MULTIBOOT_ADDRESSES: u32 = 1 << 16;
         if !self.arch()?.is_x86() {
             return None;
         } else if self.has_pvh_entry() {
             return Some(Entry::Pvh);
         }
         match multiboot_flags(self.bytes) {
-            // QEMU reads no 64-bit ELF file by Multiboot.
-            Some(flags) if !self.file.is_64() || flags & MULTIBOOT_ADDRESSES != 0 => {
-                Some(Entry::Multiboot)
-            }
+            Some(flags) if self.qemu_loads_by_multiboot(flags) => Some(Entry::Multiboot),
             _ if header(self.bytes, 0xe852_50d6, 32_768, 4).is_some() => {
                 Some(Entry::Grub("multiboot2"))
             }
             flags => flags.map(|_| Entry::Grub("multiboot")),
         }
+    }
+
+    /// QEMU reads no 64-bit ELF file by Multiboot, so its header must give the addresses.
+    fn qemu_loads_by_multiboot(&self, flags: u32) -> bool {
+        const GIVES_ADDRESSES: u32 = 1 << 16;
+        !self.file.is_64() || flags & GIVES_ADDRESSES != 0
+    }
+
+    /// The offset of a Multiboot header that must be hidden from QEMU, which would try it before
+    /// the PVH entry and give up.
+    pub fn multiboot_header_to_hide(&self) -> Option<usize> {
+        let (offset, flags) = multiboot_header(self.bytes)?;
+        (self.has_pvh_entry() && !self.qemu_loads_by_multiboot(flags)).then_some(offset)
     }
 
     /// Whether it is for a Cortex-M, which runs only Thumb code.
@@ -188,14 +197,20 @@ impl<'a> Elf<'a> {
 
 /// The flags of a file's Multiboot 1 header, if it has one.
 pub fn multiboot_flags(file: &[u8]) -> Option<u32> {
+    multiboot_header(file).map(|(_, flags)| flags)
+}
+
+fn multiboot_header(file: &[u8]) -> Option<(usize, u32)> {
     header(file, 0x1bad_b002, 8192, 3)
 }
 
-/// The word after `magic`, where that begins `count` words that add up to 0 in the first bytes.
-fn header(file: &[u8], magic: u32, within: usize, count: usize) -> Option<u32> {
+/// Finds `count` words in the first `within` bytes that begin with `magic` and add up to 0.
+/// Gives their offset and the second word.
+fn header(file: &[u8], magic: u32, within: usize, count: usize) -> Option<(usize, u32)> {
     let words = file.as_chunks::<4>().0.iter().take(within / 4);
     let words = Vec::from_iter(words.map(|word| u32::from_le_bytes(*word)));
     let sum = |words: &[u32]| words.iter().copied().fold(0, u32::wrapping_add);
     let mut headers = words.windows(count);
-    Some(headers.find(|words| words[0] == magic && sum(words) == 0)?[1])
+    let index = headers.position(|words| words[0] == magic && sum(words) == 0)?;
+    Some((index * 4, words[index + 1]))
 }

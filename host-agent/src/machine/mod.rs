@@ -37,6 +37,15 @@ pub enum Stop {
     PoweredOff,
     /// The guest reset the machine, on purpose or by a triple fault.
     Reset,
+    /// The emulator cannot run the guest any further, for this reason.
+    Failed(&'static str),
+}
+
+impl Stop {
+    /// Whether no kernel would choose to end this way, so that it is a crash even after a pass.
+    pub fn is_crash(self) -> bool {
+        matches!(self, Self::Killed(_) | Self::Failed(_))
+    }
 }
 
 impl std::fmt::Display for Stop {
@@ -46,6 +55,7 @@ impl std::fmt::Display for Stop {
             Self::Killed(signal) => write!(f, "the machine was killed by signal {signal}"),
             Self::PoweredOff => f.write_str("the machine powered off"),
             Self::Reset => f.write_str("the machine reset"),
+            Self::Failed(reason) => write!(f, "the machine stopped on {reason}"),
         }
     }
 }
@@ -96,6 +106,12 @@ pub trait Machine: Send {
     /// What the emulator itself has written to its standard error.
     fn stderr(&mut self) -> String {
         String::new()
+    }
+
+    /// How long a busy host has kept this boot waiting for a CPU, since the last call. That time
+    /// does not count towards the boot timeout.
+    fn take_cpu_wait(&mut self) -> Duration {
+        Duration::ZERO
     }
 
     /// The part that reads a kernel's state from outside, if the machine has it.

@@ -242,6 +242,9 @@ impl<'a> Driver<'a> {
         };
         while !stop() {
             let limit = self.limit(flight);
+            if flight.transcript.state == State::Booting && deadline_from.elapsed() >= limit {
+                deadline_from += self.machine.take_cpu_wait();
+            }
             let wait = limit.saturating_sub(deadline_from.elapsed()).min(POLL);
             // Judged before the read, so that a pause of this thread cannot time a test out.
             let mut is_overdue = wait.is_zero();
@@ -380,7 +383,7 @@ impl<'a> Driver<'a> {
         let orderly = match death {
             // No fault resets a Cortex-M, and it has no other way to end an emulator.
             Death::Stopped(Stop::Reset) => self.kernel.elf.is_thumb(),
-            _ => !matches!(death, Death::Stopped(Stop::Killed(_))),
+            _ => !matches!(death, Death::Stopped(stop) if stop.is_crash()),
         };
         let crashed = transcript.outside.notes.iter().any(Note::is_red);
         if transcript.state == State::Ended && orderly && !crashed {

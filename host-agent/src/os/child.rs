@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::poll::wait_for_any;
 use super::spawn::{ProcessGroup, tie_to_this_thread};
-use super::{Streams, interrupted};
+use super::{CpuWait, Streams, interrupted};
 
 /// How often we ask whether the program has ended, while its output is open.
 const EXIT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -97,6 +97,11 @@ impl Child {
             rustix::io::ioctl_fionbio(input, true)?;
         }
         Ok(child)
+    }
+
+    /// A count of the time that the program waits for a CPU.
+    pub fn cpu_wait(&self) -> CpuWait {
+        CpuWait::of(self.process.id())
     }
 
     /// Sends bytes to the program without waiting. What it cannot take yet goes during reads.

@@ -6,6 +6,7 @@ mod background;
 #[allow(dead_code)]
 mod cancel;
 mod child;
+mod cpu_wait;
 mod deadline;
 mod files;
 mod kvm;
@@ -23,6 +24,7 @@ mod terminal;
 pub use background::BackgroundProgram;
 pub use cancel::Cancel;
 pub use child::{Capture, Child, Exit, Reading};
+pub use cpu_wait::CpuWait;
 pub use deadline::Deadline;
 pub use files::*;
 pub use kvm::has_hardware_kvm;

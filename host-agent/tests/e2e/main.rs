@@ -17,6 +17,7 @@ mod gallery;
 mod other_kernels;
 mod packaging;
 mod protocol_1;
+mod qemu;
 mod races;
 mod reports;
 mod selection;

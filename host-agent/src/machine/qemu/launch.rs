@@ -6,18 +6,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::board::{Board, Guest};
+use super::board::Guest;
+use super::command_line::{CommandLine, escaped};
 use object::Object;
 
 use crate::config::{Arch, Boot, Settings};
 use crate::error::{Error, Result};
 use crate::image::elf::{Elf, Entry, multiboot_flags};
 use crate::image::{Format, Image, Kernel};
-use crate::os;
 use crate::{disk, uefi};
-
-/// The harness's line, which is the first serial port unless the user's arguments place it.
-const CONSOLE: &str = "chardev:console";
 
 /// Everything that decides how an image boots. Nothing has been copied or started yet.
 pub struct Launch<'a> {
@@ -27,12 +24,10 @@ pub struct Launch<'a> {
     pub boot: Boot,
     /// The guest's architecture.
     pub arch: Arch,
-    /// The accelerator.
-    pub accel: String,
-    /// How many CPUs the guest has.
-    pub cpus: u32,
     /// Whether the user types on the serial line, and may end QEMU with Ctrl-C.
     pub is_interactive: bool,
+    /// The offset of a byte of the image that must be 0, so that QEMU sees no Multiboot header.
+    pub header_to_hide: Option<usize>,
     pub(super) image: &'a Image,
     /// The offsets of the request block in the image.
     pub(super) blocks: Vec<u64>,
@@ -41,8 +36,8 @@ pub struct Launch<'a> {
     /// The `boot.conf` that goes with a kernel that is not on a disk, patched.
     pub(super) boot_conf: Option<Vec<u8>>,
     pub(super) slides: Mutex<BTreeSet<u64>>,
-    machine: Vec<OsString>,
-    extra: Vec<String>,
+    /// The command line without the console and the files.
+    machine: CommandLine,
 }
 
 /// The files that QEMU boots from.
@@ -105,7 +100,7 @@ impl<'a> Launch<'a> {
         if arch.is_x86() && elf.is_some() && entry.is_none() {
             return Err(not_bootable(&image.path, "directly"));
         }
-        let board = Board::choose(&Guest {
+        let guest = Guest {
             arch,
             boot,
             elf: kernel.map(|k| &k.elf).or(elf.as_ref()),
@@ -115,16 +110,35 @@ impl<'a> Launch<'a> {
                 let searches_races = k.elf.file.section_by_name("kharness_races").is_some();
                 searches_races || k.tests.iter().any(|test| test.requires("smp"))
             }),
-            settings,
-        });
+        };
+        let program = (settings.qemu.clone())
+            .unwrap_or_else(|| format!("qemu-system-{}", arch.name()).into());
+        let mut machine = CommandLine::new(program.clone(), &settings.qemu_args);
+        guest.add_board(settings, &mut machine);
+        let has_firmware = machine.user_gives(&["-bios", "-pflash"])
+            || machine.user_sets("-drive", "if=pflash")
+            || machine.user_sets("-machine", "pflash0=")
+            || machine.user_sets("-machine", "firmware=");
+        if boot == Boot::Uefi && !has_firmware {
+            machine.add(uefi::firmware(&Settings {
+                arch: Some(arch),
+                ..settings.clone()
+            })?);
+        }
+        if boot == Boot::Direct && settings.boot_conf.is_some() && machine.user_gives(&["-initrd"])
+        {
+            return Err(Error::usage(
+                "QEMU loads boot.conf as the initial RAM disk, and -initrd names another",
+                "leave out one of the two",
+            ));
+        }
         let mut launch = Self {
-            program: (settings.qemu.clone())
-                .unwrap_or_else(|| format!("qemu-system-{}", arch.name()).into()),
+            program,
             boot,
             arch,
-            accel: (settings.accel.clone()).unwrap_or_else(|| default_accel(arch).into()),
-            cpus: board.cpus.unwrap_or(1),
             is_interactive: false,
+            header_to_hide: (elf.as_ref().filter(|_| boot == Boot::Direct))
+                .and_then(Elf::multiboot_header_to_hide),
             image,
             blocks: kernel
                 .map(|kernel| kernel.blocks.clone())
@@ -132,10 +146,8 @@ impl<'a> Launch<'a> {
             keys,
             boot_conf: None,
             slides: Mutex::default(),
-            machine: Vec::new(),
-            extra: settings.qemu_args.clone(),
+            machine,
         };
-        launch.machine = launch.machine_arguments(settings, &board)?;
         if is_pvh && kernel.is_some()
             || image.format != Format::Disk && settings.boot_conf.is_some()
         {
@@ -147,19 +159,15 @@ impl<'a> Launch<'a> {
     /// Whether several machines can run at once and start quickly. The user's own arguments may
     /// name a disk or a port that only one can have.
     pub fn is_self_contained(&self) -> bool {
-        let shareable = ["-cpu", "-machine", "-M", "-m", "-smp", "-append", "-global"];
-        let mut options = self.extra.iter().filter(|word| word.starts_with('-'));
-        self.boot == Boot::Direct && options.all(|option| shareable.contains(&option.as_str()))
+        let shareable = ["-cpu", "-machine", "-m", "-smp", "-append", "-global"];
+        self.boot == Boot::Direct
+            && (self.machine.user_flags()).all(|flag| shareable.contains(&flag))
     }
 
     /// Replaces the accelerator, and adds `arguments` that any number of machines can share.
     pub fn emulate_with(&mut self, accel: String, arguments: Vec<String>) {
-        if let Some(flag) = self.machine.iter().position(|word| word == "-accel") {
-            self.machine[flag + 1] = accel.clone().into();
-        }
-        self.machine
-            .extend(arguments.into_iter().map(OsString::from));
-        self.accel = accel;
+        self.machine.accelerators = vec![accel];
+        self.machine.add(arguments);
     }
 
     /// How far above its link address each kernel that has booted was loaded.
@@ -182,44 +190,27 @@ impl<'a> Launch<'a> {
         disk::patched_boot_conf(&original.unwrap_or_default(), &self.key_pairs())
     }
 
-    fn machine_arguments(&self, settings: &Settings, board: &Board) -> Result<Vec<OsString>> {
-        let bare = ["-nodefaults", "-no-user-config", "-display", "none"];
-        let mut arguments = Vec::from(bare.map(OsString::from));
-        arguments.extend(["-accel".into(), self.accel.clone().into()]);
-        arguments.extend(board.arguments().into_iter().map(OsString::from));
-        if self.boot == Boot::Uefi {
-            let arch = Some(self.arch);
-            arguments.extend(uefi::firmware(&Settings {
-                arch,
-                ..settings.clone()
-            })?);
-        }
-        Ok(arguments)
+    /// QEMU's arguments for booting `files`.
+    pub fn arguments(&self, files: &Files) -> Vec<OsString> {
+        self.command_line(files).arguments()
     }
 
-    /// QEMU's arguments for booting `files`. The user's own come last, so they win.
-    pub fn arguments(&self, files: &Files) -> Vec<OsString> {
-        let mut arguments = self.machine.clone();
-        // In a run, a byte of ours must not reach QEMU as Ctrl-C.
-        let signal = if self.is_interactive { "on" } else { "off" };
-        let console = format!("stdio,id=console,signal={signal}");
-        arguments.extend(["-chardev", &console].map(OsString::from));
-        if !self.extra.iter().any(|word| word == CONSOLE) {
-            arguments.extend(["-serial", CONSOLE].map(OsString::from));
-        }
-        let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
+    /// The command line that boots `files`.
+    pub(super) fn command_line(&self, files: &Files) -> CommandLine {
+        let mut line = self.machine.clone();
+        line.add_console(self.is_interactive);
         if self.boot == Boot::Direct {
-            arguments.extend(["-kernel".into(), files.image.clone().into()]);
-            let boot_conf = files.boot_conf.iter();
-            arguments.extend(boot_conf.flat_map(|path| ["-initrd".into(), path.into()]));
+            line.add([Path::new("-kernel"), &files.image]);
+            line.add((files.boot_conf.iter()).flat_map(|path| [Path::new("-initrd"), path]));
         } else {
             let is_iso = self.image.is_iso();
             let kind = if is_iso { "media=cdrom" } else { "snapshot=on" };
-            let drive = format!("format=raw,{kind},file={}", escaped(&files.image));
-            arguments.extend(["-drive".into(), drive.into()]);
+            line.add([
+                "-drive",
+                &format!("format=raw,{kind},file={}", escaped(&files.image)),
+            ]);
         }
-        arguments.extend(self.extra.iter().map(OsString::from));
-        arguments
+        line
     }
 
     /// The error for a QEMU that does not start.
@@ -237,7 +228,7 @@ impl<'a> Launch<'a> {
     pub(super) fn plain_memory(&self) -> Option<u64> {
         let words = self.arguments(&Files::default());
         let is_plain = self.arch == Arch::X86_64
-            && self.accel.starts_with("tcg")
+            && self.machine.is_tcg()
             && self.is_self_contained()
             && !words
                 .iter()
@@ -246,21 +237,14 @@ impl<'a> Launch<'a> {
         size[1].to_str()?.parse().ok().filter(|_| is_plain)
     }
 
-    pub(super) fn can_trace_exceptions(&self) -> bool {
-        self.arch.is_x86() && self.accel.starts_with("tcg")
+    /// Whether QEMU is sure to use TCG.
+    pub fn is_tcg(&self) -> bool {
+        self.machine.is_tcg()
     }
 
     /// The address of the instruction that a function pointer names. Bit 0 marks Thumb code.
     pub(super) fn instruction_at(&self, pointer: u64) -> u64 {
         pointer & !u64::from(self.arch == Arch::Arm)
-    }
-}
-
-/// KVM where hardware backs it. Without, kernel code runs hundreds of times slower than under TCG.
-pub fn default_accel(arch: Arch) -> &'static str {
-    match arch {
-        Arch::X86_64 | Arch::I386 if os::has_hardware_kvm() => "kvm",
-        _ => "tcg",
     }
 }
 

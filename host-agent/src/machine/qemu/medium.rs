@@ -71,6 +71,11 @@ impl Medium {
             };
             block.ok_or_else(unloaded)?.copy_from_slice(request);
         }
+        if let Some(offset) = launch.header_to_hide
+            && let Some(magic) = kernel.get_mut(offset)
+        {
+            *magic = 0;
+        }
         let boot_conf = launch.boot_conf.as_deref();
         Ok(match launch.boot {
             Boot::Direct => Self {

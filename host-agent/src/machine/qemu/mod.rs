@@ -4,6 +4,7 @@
 //! process can boot the next kernel.
 
 mod board;
+pub mod command_line;
 mod gdb;
 mod inspect;
 pub mod launch;
@@ -13,7 +14,7 @@ mod resident;
 
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use kharness_protocol::request::BODY_OFFSET;
@@ -23,7 +24,8 @@ use crate::clipped::Clipped;
 use crate::config::Boot;
 use crate::error::{Error, Result};
 use crate::image::Format;
-use crate::os::{self, Capture, Child, PrivateFile};
+use crate::os::{self, Capture, Child, CpuWait, PrivateFile};
+pub use board::default_accel;
 use gdb::GdbStub;
 pub use launch::Launch;
 pub use medium::Medium;
@@ -45,6 +47,8 @@ pub struct Qemu<'a> {
     trace: Option<PrivateFile>,
     debugger: Option<GdbStub>,
     errors: PrivateFile,
+    /// Whether we have reset a PC, and it has been silent since. See [`Running::is_in_bios`].
+    bios_may_reset: bool,
 }
 
 struct Running {
@@ -52,6 +56,9 @@ struct Running {
     monitor: Monitor,
     ram: Option<resident::Ram>,
     exited: bool,
+    cpu_wait: CpuWait,
+    /// When the present boot began.
+    booted: Instant,
 }
 
 fn trouble(error: io::Error) -> Error {
@@ -74,28 +81,39 @@ impl<'a> Qemu<'a> {
             trace: None,
             debugger: None,
             errors: PrivateFile::new().map_err(trouble)?,
+            bios_may_reset: false,
         })
     }
 
     fn restart(&mut self, is_silent: bool) -> Result<()> {
-        let reusable = self.launch.boot == Boot::Direct && self.debugger.is_none();
+        // Another framework's watchdog test expects its memory and disks to outlast its own reset.
+        let is_reboot = self.request.is_empty()
+            && (self.running.as_mut()).is_some_and(|it| it.monitor.stop() == Some(Stop::Reset));
+        let reusable = (self.launch.boot == Boot::Direct || is_reboot) && self.debugger.is_none();
         let running = self
             .running
             .as_mut()
             .filter(|running| reusable && !running.exited);
         // Whatever makes a reset fail, a new process cures it.
         match running.map(|running| running.reset(self.code.as_ref(), is_silent)) {
-            Some(Ok(())) => Ok(()),
+            Some(Ok(())) => {
+                self.bios_may_reset = self.launch.arch.is_x86();
+                Ok(())
+            }
             _ => self.spawn(),
         }
     }
 
     fn spawn(&mut self) -> Result<()> {
-        self.running = None;
-        let mut command = Command::new(&self.launch.program);
-        os::tune_allocator(&mut command);
+        (self.running, self.bios_may_reset) = (None, false);
         let files = self.medium.as_ref().map(Medium::paths).unwrap_or_default();
-        command.args(self.launch.arguments(&files));
+        let mut line = self.launch.command_line(&files);
+        // Only TCG sees a guest's exceptions.
+        if self.trace.is_some() {
+            line.switch_to_tcg();
+        }
+        let mut command = line.command();
+        os::tune_allocator(&mut command);
         command.args(["-action", "reboot=shutdown,shutdown=pause"]);
         let placed = self.code.as_ref().map(resident::Code::place);
         let (ram, arguments) = placed.transpose().map_err(trouble)?.unzip();
@@ -108,7 +126,10 @@ impl<'a> Qemu<'a> {
         if let Some(debugger) = &self.debugger {
             command.args(debugger.arguments());
         }
-        if let Some(snapshot) = &self.snapshot {
+        // A snapshot holds state that only its own accelerator can load.
+        if let Some(snapshot) = &self.snapshot
+            && line.is_tcg() == self.launch.is_tcg()
+        {
             snapshot.restore_in(&mut command).map_err(trouble)?;
         }
         let monitor = Monitor::attach(&mut command).map_err(trouble)?;
@@ -117,6 +138,8 @@ impl<'a> Qemu<'a> {
         command.stdin(Stdio::piped()).stderr(errors);
         let child = Child::spawn(command, Capture::Stdout).map_err(|e| self.launch.missing(&e))?;
         self.running = Some(Running {
+            cpu_wait: child.cpu_wait(),
+            booted: Instant::now(),
             child,
             monitor,
             ram,
@@ -130,6 +153,14 @@ impl<'a> Qemu<'a> {
 }
 
 impl Running {
+    /// Whether the first CPU is below 1 MiB. After a reset, SeaBIOS on `pc` and `q35` finds its old
+    /// copy there, puts a fresh one in its place, and resets the machine once more.
+    fn is_in_bios(&mut self) -> bool {
+        let cpus = inspect::cpus(&mut self.monitor).unwrap_or_default();
+        let pc = cpus.first().and_then(|cpu| cpu.stack.first());
+        pc.is_some_and(|&pc| pc < 1 << 20)
+    }
+
     /// A guest that is still writing is paused first, so that no byte of it reaches the next boot.
     fn reset(&mut self, code: Option<&resident::Code>, is_silent: bool) -> io::Result<()> {
         let pause = !is_silent || self.monitor.stop().is_some();
@@ -138,6 +169,7 @@ impl Running {
         }
         let stale = &mut [0; 4096];
         while let os::Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
+        self.booted = Instant::now();
         self.monitor.reset()?;
         if pause {
             self.monitor.resume()?;
@@ -199,7 +231,16 @@ impl Machine for Qemu<'_> {
             return Ok(Reading::Stopped(Stop::PoweredOff));
         };
         let reading = running.read(buffer, timeout).map_err(trouble)?;
-        if reading != Reading::Stopped(Stop::Exited(0)) {
+        if reading != Reading::Quiet
+            && std::mem::take(&mut self.bios_may_reset)
+            && reading == Reading::Stopped(Stop::Reset)
+            && running.is_in_bios()
+        {
+            if running.reset(self.code.as_ref(), false).is_err() {
+                self.spawn()?;
+            }
+            return Ok(Reading::Quiet);
+        } else if reading != Reading::Stopped(Stop::Exited(0)) {
             return Ok(reading);
         }
         // After a signal that it catches QEMU exits with 0, and only its last words tell.
@@ -224,6 +265,12 @@ impl Machine for Qemu<'_> {
             .and_then(|()| errors.take(1 << 20).read_to_end(&mut bytes));
         text.push(&bytes);
         text.take()
+    }
+
+    fn take_cpu_wait(&mut self) -> Duration {
+        // The count may reach back to earlier boots, because a passing one never looks at it.
+        let wait = |running: &mut Running| running.cpu_wait.take().min(running.booted.elapsed());
+        self.running.as_mut().map(wait).unwrap_or_default()
     }
 
     fn inspector(&mut self) -> Option<&mut dyn Inspector> {
@@ -265,7 +312,8 @@ impl FastReset for Qemu<'_> {
     }
 
     fn checkpoint(&mut self) {
-        let worthwhile = self.launch.boot != Boot::Direct && self.debugger.is_none();
+        let worthwhile =
+            self.launch.boot != Boot::Direct && self.debugger.is_none() && self.trace.is_none();
         if let Some(running) = self
             .running
             .as_mut()
@@ -297,7 +345,7 @@ impl Inspector for Qemu<'_> {
     }
 
     fn trace_exceptions(&mut self) -> bool {
-        if self.launch.can_trace_exceptions() {
+        if self.launch.arch.is_x86() {
             self.running = None;
             self.trace = PrivateFile::on_disk().ok();
         }

@@ -26,6 +26,8 @@ pub struct Monitor {
     resets: u32,
     migration_ended: Option<bool>,
     stop: Option<Stop>,
+    /// Whether QEMU has paused the guest, and has not been asked why.
+    is_pause_unexplained: bool,
 }
 
 /// A machine's whole state, from which new processes can start.
@@ -57,7 +59,7 @@ impl Monitor {
         near.set_read_timeout(Some(PATIENCE))?;
         let fd = os::give_fd(command, far);
         command.args(["-chardev", &format!("socket,id=monitor,fd={fd}")]);
-        command.args(["-mon", "chardev=monitor,mode=control"]);
+        command.args(["-qmp", "chardev:monitor"]);
         let mut monitor = Self {
             socket: BufReader::new(near),
             version: [0; 2],
@@ -65,6 +67,7 @@ impl Monitor {
             resets: 0,
             migration_ended: None,
             stop: None,
+            is_pause_unexplained: false,
         };
         // Events begin only now, so the status tells of a guest that has stopped already.
         monitor.send(&[("qmp_capabilities", json!({})), ("query-status", json!({}))])?;
@@ -89,6 +92,8 @@ impl Monitor {
         let message: Value = serde_json::from_str(&line)?;
         match (message["event"].as_str(), &message["data"]) {
             (Some("RESET"), _) => self.resets += 1,
+            (Some("STOP"), _) => self.is_pause_unexplained = true,
+            (Some("GUEST_PANICKED"), _) => self.stop = self.stop.or(stop_for("guest-panicked")),
             // A guest runs on for a moment after it has asked to stop, so the first reason counts.
             (Some("SHUTDOWN"), data) if self.stop.is_none() => match data["reason"].as_str() {
                 Some("guest-reset") => self.stop = Some(Stop::Reset),
@@ -107,9 +112,8 @@ impl Monitor {
             }
             (None, _) => {
                 self.unanswered = self.unanswered.saturating_sub(1);
-                if message["return"]["status"] == "shutdown" {
-                    self.stop.get_or_insert(Stop::Reset);
-                }
+                let status = message["return"]["status"].as_str();
+                self.stop = self.stop.or(status.and_then(stop_for));
             }
             _ => {}
         }
@@ -147,6 +151,10 @@ impl Monitor {
             || os::wait_to_read(self.socket.get_ref(), Duration::ZERO).unwrap_or(false))
             && self.receive().is_ok()
         {}
+        if std::mem::take(&mut self.is_pause_unexplained) && self.stop.is_none() {
+            // `receive` notes the answer. A QEMU that gives none has exited, which is seen anyway.
+            _ = self.execute("query-status", json!({}));
+        }
         self.stop
     }
 
@@ -162,7 +170,7 @@ impl Monitor {
         while self.resets == before {
             self.receive()?;
         }
-        self.stop = None;
+        (self.stop, self.is_pause_unexplained) = (None, false);
         Ok(())
     }
 
@@ -202,6 +210,18 @@ impl Monitor {
             _ => Err(io::Error::other("QEMU could not save the machine")),
         }
     }
+}
+
+/// How a guest has stopped, if QEMU's run state is one that it does not leave by itself.
+fn stop_for(status: &str) -> Option<Stop> {
+    Some(match status {
+        "shutdown" => Stop::Reset,
+        "internal-error" => Stop::Failed("an internal error of the hypervisor"),
+        "guest-panicked" => Stop::Failed("a panic that the guest reported to QEMU"),
+        "io-error" => Stop::Failed("an I/O error of the host"),
+        "watchdog" => Stop::Failed("its watchdog"),
+        _ => return None,
+    })
 }
 
 fn line(name: &str, arguments: &Value) -> String {

@@ -96,6 +96,19 @@ fn a_qcow2_disk_keeps_writes_over_a_restart_but_not_for_a_fresh_vm() {
 }
 
 #[test]
+fn a_second_append_adds_to_the_kernels_command_line() {
+    let desk = desk_with_guest();
+    let flags = [
+        "--boot-timeout=300",
+        "--linux-append=first=1",
+        "--linux-qemu-arg=-append",
+        "--linux-qemu-arg=second=2",
+    ];
+    let shown = succeed(&mut desk.script(&flags, "exec cat /proc/cmdline"));
+    assert_eq!(shown.trim(), "console=ttyS0 first=1 second=2");
+}
+
+#[test]
 fn a_bad_image_is_named() {
     let desk = Desk::new();
     let exec = |kernel| desk.kharness(&["target", "--linux-kernel", kernel, "exec", "true"]);
