@@ -16,7 +16,8 @@ LAUNCHER_ATTRS = {
     "data": attr.label_list(doc = "Further files that the test needs.", allow_files = True),
     "deny_skips": attr.bool(doc = "Count a skipped test as failed."),
     "env": attr.string_dict(doc = "Environment variables. `$(rootpath)` of `data` is expanded."),
-    "ignore_faults": attr.bool(doc = "Let a ZTest test pass though it caused a fatal error."),
+    "expect_reboot": attr.bool(doc = "Let a test reset the machine and start again, as a watchdog's test does."),
+    "ignore_faults": attr.bool(doc = "Let tests pass though the console shows a panic, an oops or a sanitizer's report."),
     "success_signature": attr.string(doc = "Text that must appear, in place of PROJECT EXECUTION SUCCESSFUL."),
 }
 
@@ -54,6 +55,7 @@ def launcher(ctx, subcommand, arguments, toolchains, targets, files = [], variab
     agent = program or toolchains[0].agent
     shared = flags({
         "deny-skips": ctx.attr.deny_skips,
+        "expect-reboot": getattr(ctx.attr, "expect_reboot", None),
         "ignore-faults": getattr(ctx.attr, "ignore_faults", None),
         "success-signature": getattr(ctx.attr, "success_signature", None),
         "timeout": ctx.attr.case_timeout,

@@ -11,6 +11,12 @@ use serde::{Deserialize, Serialize};
 /// The name of the entry for a fault that belongs to no test.
 pub const RUN: &str = "(run)";
 
+/// Every bucket, in the order of their entries in a report.
+pub const BUCKETS: [Bucket; 6] = {
+    use Bucket::*;
+    [Passed, Skipped, Pending, Failed, Leaked, QuotaLeaked]
+};
+
 /// How a test ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -26,9 +26,6 @@ pub struct Args {
     /// The time until the first test [default: the timeout]
     #[arg(long, value_name = "SECONDS", env = "KHARNESS_BOOT_TIMEOUT", value_parser = seconds)]
     boot_timeout: Option<Duration>,
-    /// How long the program may run on after its verdict [default: 2, or 10 with --native-sim]
-    #[arg(long, value_name = "SECONDS", env = "KHARNESS_LINGER", value_parser = seconds)]
-    linger: Option<Duration>,
     /// PROGRAM is Zephyr's simulator, which has to exit: give it only the tests of Bazel's filter and shard
     #[arg(long)]
     native_sim: bool,
@@ -66,9 +63,10 @@ fn execute(args: Args, reports: &mut Reports) -> Result<Option<Stop>> {
     // ZTest always ends the simulator. An application with a signature of its own may not.
     options.must_exit = args.native_sim && options.success_signature.is_none();
     if options.must_exit {
-        options.linger = SIMULATOR_LINGER;
+        options
+            .linger
+            .get_or_insert(SIMULATOR_LINGER.max(options.timeout));
     }
-    options.linger = args.linger.unwrap_or(options.linger);
 
     let (mut command, selection) = (args.command, Selection::from_environment()?);
     if args.native_sim && selection.narrows() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::reports::{ReportArgs, Reports};
+use crate::config::value::seconds;
 use crate::console::{Decoder, Ending, Options};
 use crate::error::{Error, Result};
 use crate::os;
@@ -13,6 +14,7 @@ use crate::outcome::Update;
 
 /// Give the verdict of a console log: ZTest, KTAP, TAP, or kharness's own text
 #[derive(clap::Args)]
+#[command(mut_arg("linger", |linger| linger.hide(true).env(None)))]
 pub struct Args {
     /// The log; standard input if it is absent or -
     log: Option<PathBuf>,
@@ -29,9 +31,15 @@ pub struct ConsoleArgs {
     /// Text that must appear for a pass, in place of PROJECT EXECUTION SUCCESSFUL
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = crate::config::value::signature)]
     pub success_signature: Option<String>,
-    /// Let a ZTest test pass though it caused a fatal error
+    /// Let tests pass though the console shows a panic, an oops or a sanitizer's report
     #[arg(long)]
     pub ignore_faults: bool,
+    /// Let a test reset the machine and start again, as a watchdog's test does
+    #[arg(long)]
+    pub expect_reboot: bool,
+    /// How long the guest may run on after its verdict [default: 2 for run, the timeout for exec]
+    #[arg(long, value_name = "SECONDS", env = "KHARNESS_LINGER", value_parser = seconds)]
+    pub linger: Option<Duration>,
 }
 
 impl ConsoleArgs {
@@ -40,6 +48,8 @@ impl ConsoleArgs {
         Options {
             success_signature: self.success_signature.clone(),
             ignore_faults: self.ignore_faults,
+            expect_reboot: self.expect_reboot,
+            linger: self.linger,
             ..Options::default()
         }
     }
@@ -47,6 +57,10 @@ impl ConsoleArgs {
 
 /// Runs the subcommand.
 pub fn run(args: Args) -> Result<u8> {
+    if args.console.linger.is_some() {
+        let cause = "--linger cannot work: `parse` always reads a log to its end";
+        return Err(Error::usage(cause, "leave it out, or use `exec` or `run`"));
+    }
     let path = args.log.as_deref().filter(|&path| path != Path::new("-"));
     let shown = path.unwrap_or(Path::new("/dev/stdin"));
     // Opening a named pipe waits for its writer, and Ctrl-C must still work then.

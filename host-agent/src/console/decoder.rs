@@ -1,15 +1,20 @@
 //! Recognises a console's format, hands it the lines, and judges what no format covers.
 
-use super::ktap::Ktap;
-use super::lines::{Lines, unstamped};
-use super::own_text::OwnText;
+use super::crash_patterns::{self, Fault};
+use super::lines::{Lines, is_quoted, unstamped};
 use super::repeats::Repeats;
-use super::summary::SummaryLine;
-use super::transcript::{Dialect, Ending, Record, Standing, Transcript};
-use super::ztest::{self, Ztest};
-use super::{Options, clues};
+use super::transcript::{Dialect, Ending, FAULT_HELP, Format, Record, Standing, Transcript};
+use super::{Options, ktap, own_text, summary, ztest};
 use crate::outcome::{Finding, Outcome, Status, Update};
 use crate::report::text::GUTTER;
+
+/// The formats, in the order in which they are tried on a line.
+const FORMATS: [Format; 4] = [
+    own_text::FORMAT,
+    ztest::FORMAT,
+    ktap::FORMAT,
+    summary::FORMAT,
+];
 
 /// Which time limit applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +26,7 @@ pub(super) enum Stage {
 
 /// Turns console bytes into outcomes. How the bytes are split makes no difference.
 pub struct Decoder {
+    options: Options,
     lines: Lines,
     judge: Judge,
     record: Record,
@@ -28,16 +34,16 @@ pub struct Decoder {
 
 #[derive(Default)]
 struct Judge {
-    signature: Option<String>,
-    ignore_faults: bool,
     dialect: Option<Box<dyn Dialect>>,
+    /// Whether an earlier run on this console has ended.
+    had_run: bool,
     signed: bool,
     /// The step at which the kernel said that it halts.
     halted_at: Option<u64>,
     /// The first sign of death since the results could have ended.
     late_fault: Option<String>,
-    /// A panic before any results, which a later boot that passes must not hide.
-    early_panic: Option<String>,
+    /// Linux has booted again since the last result, so its warnings are not late ones.
+    booted_again: bool,
     /// Linux has panicked for want of a program to run, and the rest is its farewell.
     out_of_work: bool,
     /// Whether it has spoken of a reset since its last result.
@@ -49,14 +55,10 @@ struct Judge {
 impl Decoder {
     /// A decoder that has seen nothing.
     pub fn new(options: &Options) -> Self {
-        let judge = Judge {
-            signature: options.success_signature.clone(),
-            ignore_faults: options.ignore_faults,
-            ..Judge::default()
-        };
         Self {
+            options: options.clone(),
             lines: Lines::default(),
-            judge,
+            judge: Judge::default(),
             record: Record::default(),
         }
     }
@@ -64,6 +66,7 @@ impl Decoder {
     /// Reads more of the console.
     pub fn feed(&mut self, bytes: &[u8], updates: &mut dyn FnMut(Update)) {
         let mut out = Transcript {
+            options: &self.options,
             record: &mut self.record,
             updates,
         };
@@ -73,6 +76,7 @@ impl Decoder {
 
     fn flush(&mut self, updates: &mut dyn FnMut(Update)) {
         let mut out = Transcript {
+            options: &self.options,
             record: &mut self.record,
             updates,
         };
@@ -84,6 +88,7 @@ impl Decoder {
     pub fn finish(mut self, ending: Ending, ended_badly: bool, updates: &mut dyn FnMut(Update)) {
         self.flush(updates);
         let mut out = Transcript {
+            options: &self.options,
             record: &mut self.record,
             updates,
         };
@@ -93,12 +98,16 @@ impl Decoder {
 
     pub(super) fn stage(&self) -> Stage {
         let judge = &self.judge;
-        let awaits_signature = judge.signature.is_some() && !judge.signed && !self.record.red;
+        let awaits_signature =
+            self.options.success_signature.is_some() && !judge.signed && !self.record.red;
         match judge.standing() {
             _ if judge.halted_at == Some(self.record.steps) => Stage::Over,
             Standing::Closed if !awaits_signature => Stage::Over,
             Standing::Resting if judge.signed => Stage::Over,
             Standing::Doubtful => Stage::Booting,
+            Standing::Open if judge.dialect.as_ref().is_some_and(|d| !d.shows_each_test()) => {
+                Stage::Booting
+            }
             _ => Stage::Testing,
         }
     }
@@ -132,7 +141,7 @@ impl Decoder {
         self.flush(updates);
         let console = self.record.log.clone().take();
         let nothing = self.judge.dialect.is_none() && !self.judge.signed;
-        (nothing && clues::fatal_line(&console).is_none()).then_some(console)
+        (nothing && crash_patterns::fatal_line(&console).is_none()).then_some(console)
     }
 }
 
@@ -140,6 +149,7 @@ impl Judge {
     fn standing(&self) -> Standing {
         match self.dialect.as_ref().map(|dialect| dialect.standing()) {
             None if self.signed => Standing::Closed,
+            Some(Standing::Doubtful) if self.had_run => Standing::Closed,
             standing => standing.unwrap_or(Standing::Doubtful),
         }
     }
@@ -150,88 +160,110 @@ impl Judge {
             return out.log(line);
         }
         let was = self.standing();
-        let mut taken = self
+        let taken = self
             .dialect
             .as_mut()
-            .is_some_and(|dialect| dialect.line(line, out));
-        if !taken
-            && was != Standing::Open
-            && let Some(mut next) = self.recognise(line)
-        {
-            if let Some(last) = &mut self.dialect
-                && last.standing() != Standing::Doubtful
-            {
-                last.finish(Ending::MovedOn, out);
-            }
-            next.line(line, out);
-            taken = !clues::is_fatal(line);
-            self.dialect = Some(next);
-        }
+            .is_some_and(|dialect| dialect.line(line, out))
+            || was != Standing::Open && self.begin_run(line, out);
+        let signature = out.options.success_signature.as_deref();
+        let signs = signature.is_some_and(|signature| {
+            let mut places = line.match_indices(signature);
+            places.any(|(at, _)| !is_quoted(line, at..at + signature.len()))
+        });
         if taken {
             let suite = self.dialect.as_ref().and_then(|dialect| dialect.suite());
             self.repeats.add(suite.unwrap_or_default(), line);
             out.record.steps += 1;
-            (self.out_of_work, self.says_it_resets) = (false, false);
+            (self.out_of_work, self.says_it_resets, self.booted_again) = (false, false, false);
+            // Without a plan, what looked like the end was the start of a further test.
+            self.late_fault.take_if(|_| was == Standing::Resting);
         } else {
             out.log(line);
-            self.says_it_resets |= was.may_end() && clues::announces_reset(line);
-            if self.dialect.is_none() && (line.contains("FAIL") || line.contains("LEAK")) {
-                out.record.alarms.push([line, "\n"].concat().as_bytes());
-            }
-            if clues::is_last_gasp(line) {
-                self.halted_at = Some(out.record.steps);
-                if was == Standing::Doubtful
-                    && clues::is_linux_panic(line)
-                    && !clues::is_linux_out_of_work(line)
-                {
-                    self.early_panic.get_or_insert_with(|| line.to_owned());
+            if line.bytes().any(|byte| byte.is_ascii_alphabetic()) {
+                self.check_for_failure(line, out);
+                // A test of the panic handler may have the panic as its signature.
+                if !signs {
+                    self.check_for_fault(line, was, out);
                 }
             }
         }
-        if self
-            .signature
-            .as_ref()
-            .is_some_and(|signature| line.contains(signature))
-        {
+        if signs {
             self.signed = true;
             if let Some(dialect) = &mut self.dialect {
                 dialect.signed();
             }
-        } else if !taken && was.may_end() {
-            self.out_of_work |= clues::is_linux_out_of_work(line);
-            if self.late_fault.is_none() && !self.out_of_work && clues::is_fatal(line) {
-                self.late_fault = Some(line.to_owned());
-            }
-        }
-        // Without a plan, what looked like the end was the start of a further test.
-        if taken && was == Standing::Resting {
-            self.late_fault = None;
         }
     }
 
-    /// The format that `line` begins. One that noise could begin only ever comes first.
-    fn recognise(&self, line: &str) -> Option<Box<dyn Dialect>> {
-        let first = self.dialect.is_none();
-        if let Some(own) = OwnText::begun_by(line) {
-            Some(Box::new(own))
-        } else if ztest::begins(line, first) {
-            Some(Box::new(Ztest::new(
-                self.signature.is_some(),
-                self.ignore_faults,
-            )))
-        } else if let Some(ktap) = Ktap::begun_by(line, first) {
-            Some(Box::new(ktap))
-        } else {
-            Some(Box::new(SummaryLine::begun_by(line)?))
+    /// Goes over to the format that `line` begins, and says whether there is one.
+    fn begin_run(&mut self, line: &str, out: &mut Transcript) -> bool {
+        let last = self.dialect.as_ref().map(|dialect| dialect.standing());
+        // A line that may be noise must not end a run that may go on.
+        let loosely = matches!(last, None | Some(Standing::Closed));
+        let begun = FORMATS
+            .iter()
+            .find_map(|format| (format.begun_by)(line, loosely));
+        let Some(mut next) = begun else {
+            return false;
+        };
+        if let Some(dialect) = &mut self.dialect
+            && last != Some(Standing::Doubtful)
+        {
+            dialect.finish(Ending::MovedOn, out);
+            self.had_run = true;
+        }
+        out.blame_run_for_fault();
+        next.line(line, out);
+        self.dialect = Some(next);
+        true
+    }
+
+    /// Looks for a failing result in a line that no reader took.
+    fn check_for_failure(&mut self, line: &str, out: &mut Transcript) {
+        if FORMATS.iter().any(|format| (format.is_failure)(line)) {
+            out.problem(format!("a failing result that belongs to no run: {line}"));
+        }
+        let names_tests = self
+            .dialect
+            .as_ref()
+            .is_some_and(|dialect| dialect.shows_each_test());
+        if !names_tests && (line.contains("FAIL") || line.contains("LEAK")) {
+            out.record.alarms.push([line, "\n"].concat().as_bytes());
+        }
+    }
+
+    /// Looks for a fault, a halt or a reset in a line that no reader took.
+    fn check_for_fault(&mut self, line: &str, was: Standing, out: &mut Transcript) {
+        self.says_it_resets |= was.may_end() && crash_patterns::announces_reset(line);
+        if was != Standing::Open && line.contains("Linux version ") {
+            (self.booted_again, self.out_of_work) = (true, false);
+        }
+        if crash_patterns::announces_halt(line) {
+            self.halted_at = Some(out.record.steps);
+        }
+        let Some(fault) = crash_patterns::fault_in(line) else {
+            return;
+        };
+        self.out_of_work |= crash_patterns::is_linux_without_init(line);
+        if self.out_of_work || out.options.ignore_faults {
+            return;
+        }
+        let text = || unstamped(line).trim().to_owned();
+        if fault == Fault::Report && (was != Standing::Closed || self.booted_again) {
+            out.record.fault.get_or_insert_with(text);
+        }
+        if was.may_end() && !self.booted_again {
+            self.late_fault.get_or_insert_with(text);
         }
     }
 
     fn finish(mut self, ending: Ending, ended_badly: bool, out: &mut Transcript) {
-        let signed = self.signed;
+        let (signed, signature) = (self.signed, out.options.success_signature.as_ref());
         match self.dialect {
+            Some(noise) if self.had_run && noise.standing() == Standing::Doubtful => {}
             Some(mut dialect) => dialect.finish(ending, out),
             None if signed => {}
-            None => out.problem(match (&self.signature, self.saw_text) {
+            None => out.problem(match (signature, self.saw_text) {
                 (_, false) => format!("{ending} with no output at all"),
                 (Some(signature), _) => format!("{ending} without the success signature `{signature}`"),
                 (None, _) => format!(
@@ -240,14 +272,15 @@ impl Judge {
                 ),
             }),
         }
-        if let Some(panic) = self.early_panic.take() {
-            out.problem(format!("the kernel panicked before any test: {panic}"));
-        }
         if let Some(fault) = self.late_fault.take() {
-            out.problem(format!("a fatal error came after the results: {fault}"));
+            out.record.fault = None;
+            out.problem(format!(
+                "a fatal error came after the results: {fault}\n{FAULT_HELP}"
+            ));
         }
+        out.blame_run_for_fault();
         if !out.record.red && out.record.problems.is_empty() {
-            match self.signature {
+            match signature {
                 _ if ended_badly => out.problem(format!("{ending}, though no test failed")),
                 Some(signature) if !signed => {
                     out.problem(format!(

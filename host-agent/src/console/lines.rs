@@ -1,5 +1,7 @@
 //! Console bytes as lines of plain text, in bounded memory, and the timestamps before them.
 
+use std::ops::Range;
+
 use crate::clipped::Clipped;
 use crate::report::text::plain;
 
@@ -85,7 +87,7 @@ pub(super) fn unstamped(mut line: &str) -> &str {
 /// `line` without a log prefix of `words` words, if it is to have one.
 pub(super) fn without_prefix(mut line: &str, words: usize) -> Option<&str> {
     for _ in 0..words {
-        let (word, rest) = line.trim_ascii_start().split_once(' ')?;
+        let (word, rest) = line.trim_ascii_start().split_once([' ', '\t'])?;
         // Behind a shorter prefix than usual, `not ok` must not become `ok`.
         line = Some(rest).filter(|_| !word.ends_with("not"))?;
     }
@@ -105,4 +107,33 @@ pub(super) fn after<'a>(line: &'a str, phrase: &str) -> Option<&'a str> {
     let starts_word = |at: usize| !line[..at].ends_with(char::is_alphanumeric);
     memchr::memchr_iter(first, line.as_bytes())
         .find_map(|at| line[at..].strip_prefix(phrase).filter(|_| starts_word(at)))
+}
+
+/// Declares regular expressions over ASCII text, each compiled at its first use.
+macro_rules! patterns {
+    ($($(#[$doc:meta])* $name:ident = $text:expr;)*) => {$(
+        $(#[$doc])*
+        static $name: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
+            let compiled = regex::bytes::RegexBuilder::new(&$text).unicode(false).build();
+            compiled.expect("the pattern is a valid constant")
+        });
+    )*};
+}
+pub(super) use patterns;
+
+/// Whether `line` only speaks of the text at `place`, as in "timed out waiting for DONE".
+pub(super) fn is_quoted(line: &str, place: Range<usize>) -> bool {
+    patterns! {
+        BEFORE = concat!(
+            r"(?i)\b((wait|look|search|check)\w*( \w+){0,3} for|expect(s|ed|ing)?|without|missing|until",
+            r"|(not|never) (see|seen|saw|find|found|get|got|print|printed)|echo|grep( -\w+)*)",
+            r#"( the)?( (line|string|text|pattern|signature))?[:\s'"`]+$"#,
+        );
+        AFTER = r#"(?i)^['"`]*\s+((was|is) )?((not|never) (found|seen|printed|appeared)|missing)\W*$"#;
+    }
+    let (before, after) = (
+        &line.as_bytes()[..place.start],
+        &line.as_bytes()[place.end..],
+    );
+    !before.is_empty() && BEFORE.is_match(before) || !after.is_empty() && AFTER.is_match(after)
 }

@@ -3,6 +3,7 @@
 //! A [`Decoder`] is a pure function of bytes. [`run`] feeds it from a machine and keeps the time.
 
 mod clues;
+mod crash_patterns;
 mod decoder;
 mod ktap;
 mod lines;
@@ -32,12 +33,15 @@ pub struct Options {
     pub boot_timeout: Duration,
     /// Text that must appear for a pass. It stands in for ZTest's own.
     pub success_signature: Option<String>,
-    /// Whether a ZTest test may cause a fatal error and still pass.
+    /// Whether a run may pass though the console reports a fault.
     pub ignore_faults: bool,
+    /// Whether a test may reset the machine, so that the run begins again.
+    pub expect_reboot: bool,
     /// Whether a reset after the verdict is a way to exit, and no triple fault.
     pub allow_reset: bool,
     /// How long a guest may run on after its verdict, so that a late fault or exit code is seen.
-    pub linger: Duration,
+    /// The default is 2 s for a machine, and the timeout for a program.
+    pub linger: Option<Duration>,
     /// Whether a program that has not exited after the linger time has hung.
     pub must_exit: bool,
     /// Ends the run early.
@@ -52,7 +56,8 @@ impl Default for Options {
             success_signature: None,
             ignore_faults: false,
             allow_reset: false,
-            linger: Duration::from_secs(2),
+            expect_reboot: false,
+            linger: None,
             must_exit: false,
             cancel: Cancel::default(),
         }
@@ -66,7 +71,8 @@ pub fn run(
     options: &Options,
     updates: &mut dyn FnMut(Update),
 ) -> Result<()> {
-    let (mut decoder, ending) = watch(machine, options, options.linger, updates)?;
+    let linger = options.linger.unwrap_or(Duration::from_secs(2));
+    let (mut decoder, ending) = watch(machine, options, [linger, linger], updates)?;
     if ending != Ending::Interrupted
         && let Some(console) = decoder.console_if_nothing_began(updates)
     {
@@ -96,8 +102,10 @@ pub fn run_program(
     updates: &mut dyn FnMut(Update),
 ) -> Result<Option<Stop>> {
     // One that still prints may be tidying up, and its exit code is worth a longer wait.
-    let longest_linger = options.linger.saturating_mul(4);
-    let (decoder, ending) = watch(program, options, longest_linger, updates)?;
+    let lingers = options.linger.map_or([options.timeout; 2], |linger| {
+        [linger, linger.saturating_mul(4)]
+    });
+    let (decoder, ending) = watch(program, options, lingers, updates)?;
     let stop = match ending {
         Ending::Stopped(stop) => Some(stop),
         _ => None,
@@ -114,7 +122,7 @@ pub fn run_program(
 fn watch(
     machine: &mut dyn Machine,
     options: &Options,
-    longest_linger: Duration,
+    [linger, longest_linger]: [Duration; 2],
     updates: &mut dyn FnMut(Update),
 ) -> Result<(Decoder, Ending)> {
     const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -132,10 +140,7 @@ fn watch(
         let (since, allowed) = match (over_since, stage) {
             (Some(since), _) => {
                 let talked = last_output.saturating_duration_since(since);
-                (
-                    since,
-                    options.linger.saturating_add(talked).min(longest_linger),
-                )
+                (since, linger.saturating_add(talked).min(longest_linger))
             }
             (None, Stage::Booting) => (last_step, options.boot_timeout),
             (None, _) => (last_step, options.timeout),
@@ -156,6 +161,10 @@ fn watch(
                 }
             }
             Reading::Quiet => {}
+            Reading::Stopped(Stop::Reset) if options.expect_reboot && stage != Stage::Over => {
+                decoder.feed(b"\n", updates);
+                machine.reset()?;
+            }
             Reading::Stopped(stop) => break Ending::Stopped(stop),
         }
         if options.cancel.is_cancelled() {

@@ -1,10 +1,23 @@
 //! What a kharness kernel prints when no host is attached. Only the runner writes at the margin.
 
-use super::lines::{number, unstamped, without_prefix};
+use super::lines::{after, number, unstamped, without_prefix};
 use super::summary;
-use super::transcript::{Dialect, Ending, Standing, Transcript};
+use super::transcript::{Dialect, Ending, Format, Standing, Transcript};
 use crate::outcome::{Bucket, Finding, FindingKind, Outcome, Place, RUN, Status, Summary};
 use crate::report::text::GUTTER;
+
+pub(super) const FORMAT: Format = Format {
+    begun_by: |line, _| Some(Box::new(OwnText::begun_by(line)?)),
+    is_failure: |line| {
+        let result = after(line, "test ").and_then(|rest| rest.split_once(" ..."));
+        let is_red = |text| {
+            WORDS
+                .iter()
+                .any(|(word, bucket)| *word == text && bucket.is_red())
+        };
+        result.is_some_and(|(name, word)| !name.contains(' ') && is_red(word))
+    },
+};
 
 const PLAN: &str = "kharness: running ";
 /// What stands before each line of a finding.
@@ -44,7 +57,11 @@ impl OwnText {
             return None;
         };
         let words = before.split_ascii_whitespace().count();
-        let prefix_words = if before.ends_with(' ') { words } else { 0 };
+        let prefix_words = if before.ends_with([' ', '\t']) {
+            words
+        } else {
+            0
+        };
         Some(Self {
             prefix_words,
             due,
@@ -105,6 +122,7 @@ impl OwnText {
                 _ => {}
             }
         }
+        out.blame_for_fault(&mut outcome);
         out.report(outcome);
     }
 
@@ -123,7 +141,7 @@ impl OwnText {
             if self.running.as_deref() != Some(name) && name != RUN {
                 // A result that other output swallowed is still in the summary line's count.
                 self.take_notes();
-                out.record.log.take();
+                out.discard_log();
             }
             if let Some(bucket) = bucket_of(rest) {
                 self.end_test(name, bucket, out);
@@ -162,8 +180,14 @@ fn category_of(name: &str) -> &str {
 
 impl Dialect for OwnText {
     fn line(&mut self, line: &str, out: &mut Transcript) -> bool {
+        if out.options.expect_reboot
+            && self.summary.is_none()
+            && let Some(again) = Self::begun_by(line)
+        {
+            *self = again;
+        }
         if !std::mem::replace(&mut self.began, true) {
-            out.record.log.take();
+            out.discard_log();
             return true;
         }
         let bare = unstamped(line);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::clues;
+use super::{Options, clues, crash_patterns};
 use crate::clipped::Clipped;
 use crate::machine::Stop;
 use crate::outcome::{Bucket, Finding, Outcome, Status, Summary, Update};
@@ -11,6 +11,9 @@ use crate::report::verdict::is_run_entry;
 
 /// How much of a suite's name is kept, since it is repeated in each of its tests.
 pub(super) const LONGEST_SUITE: usize = 256;
+
+pub(super) const FAULT_HELP: &str = "help: if the tests mean to fault, pass --ignore-faults";
+const REBOOT_HELP: &str = "help: if a test means to reboot, pass --expect-reboot";
 
 /// Why there is no more console.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +24,10 @@ pub enum Ending {
     Stopped(Stop),
     /// Nothing moved for this long.
     TimedOut(Duration),
+    /// The console says that a time limit of the guest's own has passed.
+    OutOfTime,
+    /// The guest started again.
+    Rebooted,
     /// The guest had said its last word, and we did not wait for it to exit.
     Dismissed,
     /// The user asked us to stop.
@@ -39,6 +46,8 @@ impl fmt::Display for Ending {
             }
             Self::Stopped(stop) => stop.fmt(f),
             Self::TimedOut(limit) => write!(f, "the timeout of {limit:?} passed"),
+            Self::OutOfTime => f.write_str("the guest's own time limit passed"),
+            Self::Rebooted => f.write_str("the guest rebooted"),
             Self::Dismissed => f.write_str("the kernel halted"),
             Self::Interrupted => f.write_str("the run was interrupted"),
             Self::MovedOn => f.write_str("the console moved on"),
@@ -53,6 +62,8 @@ pub(super) struct Record {
     pub log: Clipped,
     /// The lines that speak of a failure or a leak, before any format was known.
     pub alarms: Clipped,
+    /// The first fault report among those lines. It fails the next result, or else the run.
+    pub fault: Option<String>,
     /// What is wrong with the run as a whole.
     pub problems: Vec<Finding>,
     /// Whether a red test was reported.
@@ -64,6 +75,7 @@ pub(super) struct Record {
 }
 
 pub(super) struct Transcript<'a> {
+    pub options: &'a Options,
     pub record: &'a mut Record,
     pub updates: &'a mut dyn FnMut(Update),
 }
@@ -78,28 +90,64 @@ impl Transcript<'_> {
         (self.updates)(Update::Running(name));
     }
 
-    /// An outcome that claims the console since the last one, and learns from it if it is red.
+    /// Drops the lines since the last result, which belong to no test. A fault among them fails the run.
+    pub fn discard_log(&mut self) {
+        self.blame_run_for_fault();
+        self.record.log.take();
+    }
+
+    /// Fails the run if a fault was reported since the last result.
+    pub fn blame_run_for_fault(&mut self) {
+        if let Some(fault) = self.record.fault.take() {
+            self.problem(format!(
+                "a fatal error outside any test: {fault}\n{FAULT_HELP}"
+            ));
+        }
+    }
+
+    /// An outcome that claims the console since the last one. A fault in it makes the test red.
     pub fn claim(&mut self, name: String, category: String, status: Status) -> Outcome {
         let mut outcome = Outcome::new(name, category, status);
         outcome.log = self.record.log.take();
         if status.is_red() {
             outcome.findings = clues::failed_checks(&outcome.log);
         }
+        self.blame_for_fault(&mut outcome);
         outcome
+    }
+
+    /// Makes `outcome` a crash if a fault was reported since the last result, and nothing else explains it.
+    pub fn blame_for_fault(&mut self, outcome: &mut Outcome) {
+        let Some(mut fault) = self.record.fault.take() else {
+            return;
+        };
+        if !outcome.status.is_red() {
+            fault = format!("{fault}\n{FAULT_HELP}");
+            outcome.status = Status::Crashed;
+        } else if outcome.status == Status::Failed && outcome.findings.is_empty() {
+            outcome.status = Status::Crashed;
+        }
+        outcome.findings.push(Finding::problem(fault));
     }
 
     /// The outcome of a test that was running at `ending`.
     pub fn cut_short(&mut self, name: String, category: String, ending: Ending) -> Outcome {
+        let reported = self.record.fault.take();
         let mut outcome = self.claim(name, category, Status::Crashed);
-        let fatal = clues::fatal_line(&outcome.log);
+        let fatal = reported
+            .as_deref()
+            .or_else(|| crash_patterns::fatal_line(&outcome.log));
         outcome.status = match (ending, fatal) {
             (Ending::Interrupted, _) => Status::Failed,
-            (Ending::TimedOut(_), None) => Status::TimedOut,
+            (Ending::TimedOut(_) | Ending::OutOfTime, None) => Status::TimedOut,
             _ => Status::Crashed,
         };
         let mut message = format!("{ending} before this test had a result");
         if let Some(fatal) = fatal {
             message = format!("{fatal}\n{message}");
+        }
+        if ending == Ending::Rebooted && !self.options.expect_reboot {
+            message = format!("{message}\n{REBOOT_HELP}");
         }
         outcome.findings.insert(0, Finding::problem(message));
         outcome
@@ -127,6 +175,15 @@ impl Transcript<'_> {
         let mut summary = Summary::default();
         summary.add(Bucket::Failed, tests);
         self.report_unnamed(summary);
+    }
+
+    /// Fails the run for a reboot before the verdict, unless the user expects one.
+    pub fn rebooted(&mut self) {
+        if !self.options.expect_reboot {
+            self.problem(format!(
+                "the guest restarted before its verdict\n{REBOOT_HELP}"
+            ));
+        }
     }
 
     /// Fails the run as a whole.
@@ -158,7 +215,15 @@ impl Standing {
     }
 }
 
-/// One text format.
+/// How a text format is recognised.
+pub(super) struct Format {
+    /// A reader for the output that a line begins. The flag allows a line that noise could also be.
+    pub begun_by: fn(&str, bool) -> Option<Box<dyn Dialect>>,
+    /// Whether a line is a failing result. It then fails the run even if no reader took it.
+    pub is_failure: fn(&str) -> bool,
+}
+
+/// Reads one run in one text format.
 pub(super) trait Dialect {
     /// Reads a line, and says whether it was the format's own. Others go into the log.
     fn line(&mut self, line: &str, out: &mut Transcript) -> bool;
@@ -168,6 +233,11 @@ pub(super) trait Dialect {
     /// The suite that is running, which tells its lines from the like lines of another.
     fn suite(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether each test prints a line, so that the timeout for one test can apply between lines.
+    fn shows_each_test(&self) -> bool {
+        true
     }
 
     /// The user's own success signature was on the last line.

@@ -1,15 +1,34 @@
 //! Zephyr's ZTest. A test can run many times and be listed again at the end; its worst result counts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::clues::{ZEPHYR_FATAL, fatal_line};
-use super::lines::after;
-use super::transcript::{Dialect, Ending, LONGEST_SUITE, Standing, Transcript};
-use crate::outcome::{Finding, Outcome, Status};
+use super::lines::{after, is_quoted, patterns};
+use super::transcript::{Dialect, Ending, Format, LONGEST_SUITE, Standing, Transcript};
+use crate::outcome::{Outcome, Status};
+
+pub(super) const FORMAT: Format = Format {
+    begun_by: |line, loosely| match classify(line)? {
+        Line::Suite(_) | Line::Verdict { .. } => Some(Box::<Ztest>::default()),
+        Line::Start(_) if loosely => Some(Box::<Ztest>::default()),
+        Line::Result { .. } if loosely && line.ends_with(" seconds") => {
+            Some(Box::<Ztest>::default())
+        }
+        _ => None,
+    },
+    is_failure: |line| {
+        (line.contains("FAIL") || line.ends_with(" failed."))
+            && match classify(line) {
+                Some(Line::Result { status, .. }) => status.is_red() && line.ends_with(" seconds"),
+                Some(Line::SuiteEnd { failed } | Line::SuiteTotal { failed }) => failed,
+                Some(Line::Verdict { passed }) => !passed,
+                _ => false,
+            }
+    },
+};
 
 pub(super) const SUCCESS: &str = "PROJECT EXECUTION SUCCESSFUL";
 /// The category of a test outside any suite.
@@ -20,6 +39,10 @@ const MOST_HELD: usize = 8 << 20;
 enum Line<'a> {
     Suite(&'a str),
     SuiteEnd {
+        failed: bool,
+    },
+    /// A suite's line in the closing list.
+    SuiteTotal {
         failed: bool,
     },
     Start(&'a str),
@@ -33,7 +56,10 @@ enum Line<'a> {
     Verdict {
         passed: bool,
     },
-    Fatal,
+    /// The test had told ZTest that an assertion of the kernel's would fail.
+    ExpectedAssertion,
+    /// The simulator has reached the time of its `-stop_at` flag.
+    OutOfTime,
     /// The banner of Zephyr, or of a vendor's fork.
     Boot,
 }
@@ -48,6 +74,9 @@ fn classify(line: &str) -> Option<Line<'_>> {
             return is_name(test).then_some(Line::Start(test));
         } else if let Some(result) = result(line) {
             return Some(result);
+        } else if let Some(total) = after(line, "SUITE ").filter(|rest| rest.contains("% [")) {
+            let failed = total.starts_with("FAIL");
+            return Some(Line::SuiteTotal { failed });
         }
     }
     if let Some(suite) =
@@ -59,18 +88,32 @@ fn classify(line: &str) -> Option<Line<'_>> {
         matches!(end, "succeeded" | "failed.").then_some(Line::SuiteEnd {
             failed: end == "failed.",
         })
-    } else if let Some((_, end)) = line
-        .contains("PROJECT ")
-        .then(|| line.split_once("PROJECT EXECUTION "))
-        .flatten()
-    {
-        let passed = end.starts_with("SUCCESSFUL");
-        (passed || end.starts_with("FAILED")).then_some(Line::Verdict { passed })
+    } else if line.contains("PROJECT EXECUTION ") {
+        verdict(line)
     } else if line.ends_with(" ***") && line.contains("*** Booting ") {
         Some(Line::Boot)
+    } else if line.ends_with("Assert error expected as part of test case.") {
+        Some(Line::ExpectedAssertion)
     } else {
-        line.contains(ZEPHYR_FATAL).then_some(Line::Fatal)
+        (line.ends_with('s') && line.contains("Stopped at ")).then_some(Line::OutOfTime)
     }
+}
+
+/// ZTest's last line, unless `line` only quotes it.
+fn verdict(line: &str) -> Option<Line<'_>> {
+    patterns! {
+        /// The end of a sentence's first part, which no log prefix resembles.
+        SENTENCE = r#"([A-Za-z]+ [a-z]+ |[a-z] ['"`])$"#;
+    }
+    let failure = "PROJECT EXECUTION FAILED";
+    if let Some(at) = line.find(failure) {
+        return (!is_quoted(line, at..at + failure.len()))
+            .then_some(Line::Verdict { passed: false });
+    }
+    let at = line.find(SUCCESS)?;
+    let in_sentence = at > 0 && SENTENCE.is_match(&line.as_bytes()[..at]);
+    (!in_sentence && !is_quoted(line, at..at + SUCCESS.len()))
+        .then_some(Line::Verdict { passed: true })
 }
 
 /// ` PASS - test in 0.001 seconds` or ` - PASS - [suite.test] duration = 0.001 seconds`, anywhere.
@@ -112,15 +155,6 @@ fn result(line: &str) -> Option<Line<'_>> {
     })
 }
 
-/// Whether `line` begins ZTest's output. With `loosely`, a line that noise could be will do.
-pub(super) fn begins(line: &str, loosely: bool) -> bool {
-    match classify(line) {
-        Some(Line::Suite(_) | Line::Verdict { .. }) => true,
-        Some(Line::Start(_) | Line::Result { .. } | Line::Fatal) => loosely,
-        _ => false,
-    }
-}
-
 /// Reports a program whose only result is its success signature as one test.
 pub(super) fn report_signature(out: &mut Transcript) {
     let outcome = out.claim(
@@ -133,34 +167,30 @@ pub(super) fn report_signature(out: &mut Transcript) {
 
 #[derive(Default)]
 pub(super) struct Ztest {
-    own_signature: bool,
-    ignore_faults: bool,
     suite: Option<String>,
+    /// The suite that a guest which has rebooted begins with.
+    first_suite: Option<String>,
+    /// Whether the suite has begun and not ended.
+    in_suite: bool,
     running: Option<String>,
-    running_faulted: bool,
+    /// What the console has shown that would end the running test, if no result follows.
+    interruption: Option<Ending>,
     /// Whether more was seen than noise could be.
     certain: bool,
     closed: bool,
-    /// Whether the guest booted again between two tests, with no verdict given.
-    restarted: bool,
     /// ZTest's own word for a failure, which needs no failed test.
     complaint: Option<String>,
     held: IndexMap<String, Outcome>,
     held_bytes: usize,
+    /// The held tests whose result was garbled or cut off by an expected reboot. They count as
+    /// crashed, unless a result comes after all.
+    unconfirmed: HashSet<String>,
     /// Whether each test that could not be held was red, by the hash of its name.
     released: HashMap<u64, bool>,
     red: bool,
 }
 
 impl Ztest {
-    pub fn new(own_signature: bool, ignore_faults: bool) -> Self {
-        Self {
-            own_signature,
-            ignore_faults,
-            ..Self::default()
-        }
-    }
-
     fn name_and_category(&self, suite: Option<&str>, test: &str) -> (String, String) {
         match suite.or(self.suite.as_deref()) {
             Some(suite) => ([suite, ".", test].concat(), suite.to_owned()),
@@ -169,16 +199,45 @@ impl Ztest {
     }
 
     fn abandon_running(&mut self, ending: Ending, out: &mut Transcript) {
-        if let Some(test) = self.running.take() {
-            let (name, category) = self.name_and_category(None, &test);
-            let outcome = out.cut_short(name, category, ending);
-            self.hold(outcome, out);
+        let ending = self.interruption.take().unwrap_or(ending);
+        let Some(test) = self.running.take() else {
+            return;
+        };
+        let (name, category) = self.name_and_category(None, &test);
+        let excusable =
+            ending == Ending::MovedOn || ending == Ending::Rebooted && out.options.expect_reboot;
+        let failed_before = self.held.get(&name).is_some_and(|old| old.status.is_red());
+        if !excusable || out.record.fault.is_some() {
+            self.confirm(&name);
+        } else if !failed_before {
+            self.unconfirmed.insert(name.clone());
+        }
+        let outcome = out.cut_short(name, category, ending);
+        self.hold(outcome, out);
+    }
+
+    /// Lets the next outcome of the test `name` replace the crash that was assumed for it.
+    fn confirm(&mut self, name: &str) {
+        if !self.unconfirmed.is_empty()
+            && self.unconfirmed.remove(name)
+            && let Some(assumed) = self.held.get_mut(name)
+        {
+            assumed.status = Status::Skipped;
+            assumed.findings.clear();
+        }
+    }
+
+    /// The guest has started again. In a test, that is the test's crash; else it fails the run.
+    fn rebooted(&mut self, out: &mut Transcript) {
+        self.in_suite = false;
+        match self.running {
+            Some(_) => self.interruption = Some(Ending::Rebooted),
+            None => out.rebooted(),
         }
     }
 
     fn hold(&mut self, new: Outcome, out: &mut Transcript) {
         let red = new.status.is_red();
-        self.red |= red;
         let was_red = self
             .released
             .get(&self.released.hasher().hash_one(&new.name));
@@ -211,22 +270,12 @@ impl Ztest {
     }
 
     fn release(&mut self, out: &mut Transcript) {
-        self.held
-            .drain(..)
-            .for_each(|(_, outcome)| out.report(outcome));
-        self.held_bytes = 0;
-    }
-
-    fn end_test(&mut self, mut outcome: Outcome, out: &mut Transcript) {
-        if self.running.take().is_some() && self.running_faulted && !self.ignore_faults {
-            outcome.status = Status::Crashed;
-            let fatal = fatal_line(&outcome.log).unwrap_or(ZEPHYR_FATAL);
-            let help = "help: if the test means to fault, pass --ignore-faults";
-            outcome
-                .findings
-                .insert(0, Finding::problem(format!("{fatal}\n{help}")));
+        for (_, outcome) in self.held.drain(..) {
+            self.red |= outcome.status.is_red();
+            out.report(outcome);
         }
-        self.hold(outcome, out);
+        self.held_bytes = 0;
+        self.unconfirmed.clear();
     }
 
     /// A further run begins after a verdict, and its tests count anew.
@@ -234,6 +283,7 @@ impl Ztest {
         if std::mem::take(&mut self.closed) {
             self.release(out);
             self.released.clear();
+            (self.first_suite, self.in_suite) = (None, false);
         }
     }
 }
@@ -247,13 +297,22 @@ impl Dialect for Ztest {
             Line::Suite(suite) => {
                 // Before the first suite, what looked like a test's start was noise.
                 self.running.take_if(|_| !self.certain);
-                self.abandon_running(Ending::MovedOn, out);
                 self.reopen(out);
                 let suite = &suite[..suite.floor_char_boundary(LONGEST_SUITE)];
-                (self.suite, self.certain) = (Some(suite.to_owned()), true);
-                out.record.log.take();
+                let began_before = [&self.suite, &self.first_suite]
+                    .iter()
+                    .any(|name| name.as_deref() == Some(suite));
+                if self.in_suite && began_before {
+                    self.rebooted(out);
+                }
+                self.abandon_running(Ending::MovedOn, out);
+                self.first_suite.get_or_insert_with(|| suite.to_owned());
+                (self.suite, self.in_suite, self.certain) = (Some(suite.to_owned()), true, true);
+                out.discard_log();
             }
-            Line::SuiteEnd { failed } if self.running.is_none() => {
+            Line::SuiteEnd { failed } | Line::SuiteTotal { failed } => {
+                self.abandon_running(Ending::MovedOn, out);
+                self.in_suite = false;
                 if failed {
                     self.complaint.get_or_insert_with(|| line.to_owned());
                 }
@@ -261,10 +320,10 @@ impl Dialect for Ztest {
             Line::Start(test) => {
                 self.abandon_running(Ending::MovedOn, out);
                 self.reopen(out);
-                out.record.log.take();
+                out.discard_log();
                 let (name, _) = self.name_and_category(None, test);
                 out.running(name);
-                (self.running, self.running_faulted) = (Some(test.to_owned()), false);
+                self.running = Some(test.to_owned());
             }
             Line::Result {
                 suite,
@@ -289,7 +348,12 @@ impl Dialect for Ztest {
                     Some(_) => Outcome::new(name, category, status),
                     None => out.claim(name, category, status),
                 };
-                self.end_test(Outcome { time, ..outcome }, out);
+                // A later attempt says nothing of a garbled one, but the closing list does.
+                if suite.is_some() || out.options.expect_reboot {
+                    self.confirm(&outcome.name);
+                }
+                (self.running, self.interruption) = (None, None);
+                self.hold(Outcome { time, ..outcome }, out);
             }
             Line::Verdict { passed: true } if self.running.is_some() && self.certain => {
                 return false;
@@ -302,20 +366,19 @@ impl Dialect for Ztest {
                 (self.closed, self.certain) = (true, true);
                 self.release(out);
             }
-            Line::Fatal => {
-                self.running_faulted = true;
-                if self.running.is_none() && !self.closed && !self.ignore_faults {
-                    self.certain = true;
-                    out.problem(format!("a fatal error outside any test: {line}"));
+            Line::Boot | Line::OutOfTime | Line::ExpectedAssertion => {
+                match kind {
+                    Line::Boot if self.standing() == Standing::Open => self.rebooted(out),
+                    Line::OutOfTime => self.interruption = Some(Ending::OutOfTime),
+                    Line::ExpectedAssertion => {
+                        out.record
+                            .fault
+                            .take_if(|fault| fault.contains("ASSERTION FAIL"));
+                    }
+                    _ => {}
                 }
                 return false;
             }
-            // A reset within a test shows as that test's crash.
-            Line::Boot if self.running.is_none() && self.standing() == Standing::Open => {
-                self.restarted = true;
-                return false;
-            }
-            Line::SuiteEnd { .. } | Line::Boot => return false,
         }
         true
     }
@@ -340,19 +403,17 @@ impl Dialect for Ztest {
         let blamed = self.running.is_some();
         self.abandon_running(ending, out);
         self.release(out);
-        if self.restarted {
-            out.problem("the guest restarted between two tests, before its verdict");
-        }
+        let own_signature = out.options.success_signature.is_some();
         if let Some(complaint) = self.complaint.as_ref().filter(|_| !self.red) {
             out.problem(format!("no test failed, but ZTest says: {complaint}"));
         } else if !self.closed && !blamed {
-            let signature = if self.own_signature {
+            let signature = if own_signature {
                 String::new()
             } else {
                 format!(" `{SUCCESS}`")
             };
             out.problem(format!("{ending} without the success signature{signature}"));
-        } else if !out.record.any && out.record.problems.is_empty() && !self.own_signature {
+        } else if !out.record.any && out.record.problems.is_empty() && !own_signature {
             match &self.suite {
                 Some(suite) => out.problem(format!("the suite {suite} began, but no test ran")),
                 None => report_signature(out),

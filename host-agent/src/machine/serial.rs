@@ -24,6 +24,10 @@ pub(super) struct SerialMachine {
     port: Result<File, Instant>,
     /// The request in the image that the board holds.
     flashed: Option<Vec<u8>>,
+    /// Whether that image is another framework's, which has no request.
+    is_foreign: bool,
+    /// How many bytes were dropped because they came before the end of flashing.
+    dropped: usize,
     unsent: Vec<u8>,
     claim: Option<os::Claim>,
 }
@@ -37,6 +41,8 @@ impl SerialMachine {
             image,
             port: Err(Instant::now()),
             flashed: None,
+            is_foreign: false,
+            dropped: 0,
             unsent: Vec::new(),
             claim: None,
         }
@@ -86,6 +92,20 @@ impl SerialMachine {
         Ok(())
     }
 
+    /// Drops what came while the board was flashed: a flash tool may let the old firmware run once
+    /// more. The new firmware may be printing already, so this does not wait for a quiet line.
+    fn drop_output_of_old_firmware(&mut self) -> Result<()> {
+        let deadline = Deadline::after(SETTLED);
+        while let Reading::Bytes(count) = self.read(&mut [0; 4096], Duration::ZERO)? {
+            self.dropped += count;
+            // Once the port's buffer was full, older bytes may still wait behind it.
+            if self.dropped >= 4000 || deadline.has_passed() {
+                return self.settle();
+            }
+        }
+        Ok(())
+    }
+
     fn exchange(
         port: &mut File,
         unsent: &mut Vec<u8>,
@@ -118,6 +138,7 @@ impl Machine for SerialMachine {
             return self.reset();
         }
         self.claim()?;
+        self.is_foreign = request.is_empty();
         // A wrong port is found out before the wait for the flash tool, which may need it free.
         self.port = Err(Instant::now());
         self.open()?;
@@ -137,7 +158,13 @@ impl Machine for SerialMachine {
         self.settle()?;
         match &self.commands.reset {
             Some(reset) => reset.run(self.image())?,
-            None => self.flash()?,
+            None => {
+                self.flash()?;
+                // Our own kernel's frames carry the run's id, so no other firmware's can count.
+                if self.image.is_some() && self.is_foreign {
+                    self.drop_output_of_old_firmware()?;
+                }
+            }
         }
         // The tool may have set another speed. The old file stays open, so that no byte is lost.
         self.port = self.open().map_err(|_| Instant::now());
@@ -165,6 +192,16 @@ impl Machine for SerialMachine {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.unsent.extend_from_slice(bytes);
         self.read(&mut [], Duration::ZERO).map(drop)
+    }
+
+    fn stderr(&mut self) -> String {
+        match self.dropped {
+            0 => String::new(),
+            bytes => format!(
+                "{bytes} bytes came before the flash command ended, and may be the old firmware's. \
+                 If the new one starts that early, give a --reset-command."
+            ),
+        }
     }
 
     fn is_noisy(&self) -> bool {

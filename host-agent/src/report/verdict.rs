@@ -2,7 +2,7 @@
 
 use super::text::shorten;
 use crate::error::exit;
-use crate::outcome::{Bucket, Finding, Outcome, RUN, Status, Summary};
+use crate::outcome::{BUCKETS, Bucket, Finding, Outcome, RUN, Status, Summary};
 
 /// The category of the entries for tests that a summary line counts but does not name.
 pub const UNNAMED: &str = "(unnamed)";
@@ -67,9 +67,7 @@ impl Verdict {
 
     /// Counts tests that have no names: one entry for each bucket that holds any.
     pub fn record_unnamed(&mut self, summary: Summary) -> Vec<Entry> {
-        use Bucket::*;
-        let buckets = [Passed, Skipped, Pending, Failed, Leaked, QuotaLeaked];
-        let filled = buckets.into_iter().filter(|&b| summary.count(b) > 0);
+        let filled = BUCKETS.into_iter().filter(|&b| summary.count(b) > 0);
         let entry = |bucket| {
             let (status, tests) = (Status::from(bucket), summary.count(bucket));
             let name = format!("({} {})", count_of(tests.into()), status.word());

@@ -1,7 +1,7 @@
 //! `kharness exec` on real child processes, and `parse` and `run` on consoles that are not frames.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
@@ -10,6 +10,8 @@ use crate::support::{self, Run, checkout, clean_command, example, expect_gone, k
 
 const SUCCESS: &str = "echo PROJECT EXECUTION SUCCESSFUL";
 const PASSING_KTAP: &str = "KTAP version 1\n1..1\nok 1 a\n";
+/// Loads an empty interrupt table, and raises an interrupt.
+const TRIPLE_FAULT: &[u8] = b"\x0f\x01\x1e\x30\x7c\xcc";
 const STARTED: &str = "echo Running TESTSUITE s; echo START - test_a";
 
 fn shell(flags: &[&str], script: &str) -> Command {
@@ -141,11 +143,25 @@ fn a_guest_that_never_exits_is_ended_after_its_verdict_but_a_late_fault_is_seen(
 #[test]
 fn a_program_that_prints_on_after_its_verdict_gets_longer_to_exit_but_not_for_ever() {
     let tidies = "for step in 1 2 3 4 5 6 7 8; do echo tidying; sleep 0.3; done";
-    exec(&[], &format!("{SUCCESS}; {tidies}; exit 7")).exits(7);
+    exec(&["--linger", "2"], &format!("{SUCCESS}; {tidies}; exit 7")).exits(7);
     let chatters = format!("{SUCCESS}; while :; do echo idle; sleep 0.01; done");
     exec(&["--linger", "0.1"], &chatters)
         .exits(0)
         .says("ended the guest");
+}
+
+#[test]
+fn exec_waits_for_the_exit_code_up_to_the_timeout() {
+    exec(&[], &format!("{SUCCESS}; sleep 2.5; exit 5")).exits(5);
+    exec(
+        &["--timeout", "0.3", "--boot-timeout", "60"],
+        &format!("{SUCCESS}; sleep 600"),
+    )
+    .exits(0)
+    .says("ended the guest");
+    Run::of(kharness().args(["parse", "--linger", "1"]))
+        .exits(2)
+        .says("--linger cannot work");
 }
 
 #[test]
@@ -239,8 +255,6 @@ fn run_judges_an_image_that_is_not_ours() {
 
 #[test]
 fn a_triple_fault_after_the_results_fails_unless_it_is_the_way_to_exit() {
-    // It loads an empty interrupt table, and raises an interrupt.
-    const TRIPLE_FAULT: &[u8] = b"\x0f\x01\x1e\x30\x7c\xcc";
     boot_sector(PASSING_KTAP, TRIPLE_FAULT, &[])
         .exits(1)
         .test("(run)")
@@ -248,4 +262,72 @@ fn a_triple_fault_after_the_results_fails_unless_it_is_the_way_to_exit() {
     boot_sector(PASSING_KTAP, TRIPLE_FAULT, &["--allow-reset"]).exits(0);
     let announced = format!("{PASSING_KTAP}reboot: Restarting system\n");
     boot_sector(&announced, TRIPLE_FAULT, &[]).exits(0);
+}
+
+#[test]
+fn run_sees_a_late_panic_within_the_linger_time() {
+    // Waits 3 s through the BIOS, and prints the text that follows the first.
+    const WAIT_AND_PRINT: &[u8] = b"\xb4\x86\xb9\x2e\x00\xcd\x15\xeb\xec";
+    let text = format!("{PASSING_KTAP}\0Kernel panic - not syncing: too late\n\0");
+    boot_sector(&text, WAIT_AND_PRINT, &["--linger", "0.1"]).exits(0);
+    boot_sector(&text, WAIT_AND_PRINT, &["--linger", "8"])
+        .exits(1)
+        .says("too late");
+}
+
+#[test]
+fn a_watchdog_test_may_reset_the_machine_if_that_is_expected() {
+    // Counts its boots in a byte of the CMOS. The first resets, and the second prints the rest.
+    let reset_once = [
+        b"\xb0\x48\xe6\x70\xe4\x71\x40\xe6\x71\x3c\x02\x74\xe8\x77\xfe",
+        TRIPLE_FAULT,
+    ]
+    .concat();
+    let text =
+        "Running TESTSUITE dog\nSTART - bite\n\0 PASS - bite\nPROJECT EXECUTION SUCCESSFUL\n";
+    let flags = ["--expect-reboot", "--linger", "0.1", "--timeout", "60"];
+    boot_sector(text, &reset_once, &flags)
+        .exits(0)
+        .test("dog.bite")
+        .is("passed");
+    boot_sector(text, &reset_once, &[])
+        .exits(1)
+        .test("dog.bite")
+        .is("crashed");
+}
+
+#[test]
+fn what_a_board_prints_while_it_is_flashed_is_not_the_verdict() {
+    use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
+    let board = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    unlockpt(&board).unwrap();
+    let port = ptsname(&board, Vec::new()).unwrap().into_string().unwrap();
+    let mut board = fs::File::from(board);
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name| folder.path().join(name);
+    fs::write(file("firmware"), "new").unwrap();
+    let flash =
+        "touch flashing; until [ -e printed ]; do sleep 0.05; done; sleep 0.3; touch flashed";
+    let mut agent = kharness();
+    agent
+        .current_dir(&folder)
+        .args(["run", "firmware", "--linger", "0.1"]);
+    agent.args(["--serial-port", &port, "--flash-command", flash]);
+    let run = std::thread::scope(|scope| {
+        let run = scope.spawn(|| Run::reported(&mut agent));
+        support::eventually("flashing begins", || file("flashing").exists());
+        board
+            .write_all(b"KTAP version 1\n1..1\nok 1 old\n")
+            .unwrap();
+        fs::write(file("printed"), "").unwrap();
+        support::eventually("flashing ends", || file("flashed").exists());
+        // The new firmware boots again and again, since its first lines may be dropped too.
+        while !run.is_finished() {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            _ = board.write_all(b"KTAP version 1\n1..1\nnot ok 1 new\n");
+        }
+        run.join().unwrap()
+    });
+    run.exits(1).test("new").is("failed");
+    assert!(run.tests().all(|test| test.name() != "old"), "{run}");
 }

@@ -5,12 +5,17 @@
 mod syntax;
 mod tree;
 
-use super::clues::fatal_line;
+use super::crash_patterns::fatal_line;
 use super::lines::{unstamped, without_prefix};
-use super::transcript::{Dialect, Ending, Standing, Transcript};
+use super::transcript::{Dialect, Ending, Format, Standing, Transcript};
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
 use syntax::{Line, Meaning, Says};
 use tree::{Level, Tree};
+
+pub(super) const FORMAT: Format = Format {
+    begun_by: |line, loosely| Some(Box::new(Ktap::begun_by(line, loosely)?)),
+    is_failure: syntax::is_failure,
+};
 
 #[derive(Default)]
 pub(super) struct Ktap {
@@ -23,6 +28,10 @@ pub(super) struct Ktap {
     certain: bool,
     numbered: bool,
     bailed_out: bool,
+    /// Whether kselftest's runner has started a program, whose output it puts behind `# `.
+    in_program: bool,
+    /// A line in that output which shows a failure but is no result, such as `Bail out!`.
+    program_failure: Option<String>,
     /// The name that TAP 14 gives ahead of a test.
     announced: Option<String>,
     /// The column of the result on the last line, which a YAML block may follow.
@@ -86,6 +95,11 @@ impl Ktap {
         let line = unstamped(line);
         let line = without_prefix(line, self.prefix_words).unwrap_or(line);
         let text = line.trim_ascii_start();
+        if !self.in_yaml
+            && (text.is_empty() || text.starts_with('#') && !text.starts_with("# Subtest"))
+        {
+            return false;
+        }
         let indented = line.len() - text.len() > column;
         let inside = if self.in_yaml {
             indented || text.is_empty()
@@ -100,6 +114,13 @@ impl Ktap {
     /// Opens a level for a version line, a subtest's name or a plan, unless it heads the last one.
     fn heading(&mut self, line: &Line, out: &mut Transcript) -> bool {
         self.tree.abandon_deeper_than(line.column, out);
+        self.after_result = None;
+        // A kselftest script may run several programs, each with a plan of its own.
+        if let Some(top) = self.tree.top()
+            && (top.hashes > 0 && top.column == line.column && top.is_complete())
+        {
+            (top.plan, top.results) = (None, 0);
+        }
         let is_plan = matches!(line.says, Says::Plan(..));
         let indented = self.tree.top().is_some_and(|top| line.column > top.column);
         if self.tree.is_complete() && !(is_plan && indented) {
@@ -145,7 +166,10 @@ impl Ktap {
                 top.name = Some(name.to_owned());
             }
             Says::Subtest(name) => self.announced = Some(name.to_owned()),
-            Says::Plan(tests, skip) => {
+            Says::Plan(tests, comment) => {
+                // A bare `1..0` with no version line before it may be noise.
+                let skip = syntax::skip_reason(comment, self.ktap)
+                    .filter(|_| tests == 0 && (self.certain || comment.is_some()));
                 self.certain |= top.results > 0 || skip.is_some();
                 (top.plan, top.skipped) = (Some(tests), skip.map(str::to_owned));
             }
@@ -153,7 +177,7 @@ impl Ktap {
                 self.certain = true;
                 if is_root {
                     self.ktap = ktap;
-                    out.record.log.take();
+                    out.discard_log();
                 }
             }
             _ => {}
@@ -167,11 +191,30 @@ impl Ktap {
             mut status,
             comment,
         } = meaning;
+        let mut finding = (!comment.is_empty()).then(|| comment.to_owned());
+        if line.hashes == 0 {
+            self.in_program = false;
+            if let Some(reason) = self
+                .program_failure
+                .take()
+                .filter(|_| status == Status::Passed)
+            {
+                (status, finding) = (Status::Failed, Some(reason));
+            }
+        }
         let announced = self.announced.take();
         let children = self
             .tree
             .arrive_at(line.column, line.hashes, &name, announced, out);
-        let place = self.tree.count_result(number, out);
+        // So may programs that print no plan, and each counts from 1.
+        if let Some(top) = self
+            .tree
+            .top()
+            .filter(|top| top.hashes > 0 && top.plan.is_none() && number == Some(1))
+        {
+            top.results = 0;
+        }
+        let place = self.tree.count_result(number, !self.ktap, out);
         let name = match &children {
             _ if !name.is_empty() => name,
             Some(Level {
@@ -179,16 +222,14 @@ impl Ktap {
             }) => name.clone(),
             _ => format!("#{place}"),
         };
-        let mut finding = (!comment.is_empty()).then(|| comment.to_owned());
         if let Some(mut children) = children {
             let (empty, skipped) = (children.results == 0, children.skipped.take());
             let quoted = children.hashes > line.hashes;
             let red = self.tree.close(children, &name, status, out);
             match (status, skipped) {
-                _ if red => return,
-                (status, _) if status.is_red() => {}
-                _ if !empty && !quoted => return blame_teardown(&name, out),
-                _ if !empty => return,
+                (status, _) if status.is_red() && !red => {}
+                // This parent gets no entry, so a fault after its last test has to fail the run.
+                _ if red || !empty => return out.blame_run_for_fault(),
                 (Status::Passed, Some(reason)) => {
                     (status, finding) = (Status::Skipped, Some(reason))
                 }
@@ -224,17 +265,6 @@ impl Ktap {
                 "{ending} without a plan (1..N), so tests may be missing"
             ));
         }
-    }
-}
-
-/// A suite that passes has no entry, so a crash after its last test has to fail the run.
-fn blame_teardown(suite: &str, out: &mut Transcript) {
-    let log = out.record.log.clone().take();
-    let mut fatal_lines = log.lines().filter_map(fatal_line);
-    if let Some(fatal) = fatal_lines.find(|line| !line.starts_with('#')) {
-        out.problem(format!(
-            "a fatal error came after the last test of {suite}: {fatal}"
-        ));
     }
 }
 
@@ -278,21 +308,61 @@ impl Dialect for Ktap {
         if self.certain || line.is_some() {
             self.tree.settle(out);
         }
-        let Some(line) = line else { return false };
+        let Some(line) = line else {
+            self.in_program |= text.contains("# selftests: ");
+            return false;
+        };
+        let is_version = matches!(line.says, Says::Version { .. });
+        if is_version
+            && line.column == 0
+            && out.options.expect_reboot
+            && self.standing() == Standing::Open
+        {
+            self.announced = None;
+            self.tree.restart(out);
+        }
         let quoted_by = self.tree.top().map_or(0, |top| top.hashes);
+        // A kselftest program need not print a version line.
+        let quoted_by = match line.says {
+            Says::Result {
+                number: None,
+                ok: true,
+                ..
+            }
+            | Says::Subtest(_) => quoted_by,
+            _ => quoted_by.max(self.in_program.into()),
+        };
         match line.says {
             // Behind `# `, only a version line tells nested output from a comment.
             Says::Version { .. } if line.hashes <= quoted_by + 1 => self.heading(&line, out),
+            Says::Result {
+                ok: false,
+                number: Some(_),
+                text: rest,
+            } if line.hashes > quoted_by && self.in_program => {
+                if syntax::meaning(false, rest, self.ktap).status.is_red() {
+                    self.program_failure
+                        .get_or_insert_with(|| unstamped(text).to_owned());
+                }
+                false
+            }
             _ if line.hashes > quoted_by => false,
             Says::BailOut if line.hashes == 0 => {
                 out.problem(format!("the tests gave up: {}", unstamped(text).trim()));
                 (self.bailed_out, self.certain) = (true, true);
                 false
             }
-            Says::BailOut => false,
+            Says::BailOut => {
+                self.program_failure = Some(unstamped(text).to_owned());
+                false
+            }
+            Says::Result { number: None, .. } if self.ktap => false,
+            // Where no result is due, or in a program's own output, a bare `ok` is just a word.
             Says::Result {
-                ok, number: None, ..
-            } if self.ktap || self.numbered && ok => false,
+                ok: true,
+                number: None,
+                ..
+            } if self.numbered && (line.hashes > 0 || self.tree.is_complete()) => false,
             Says::Result { ok, number, text } => {
                 self.certain |= !ok || self.tree.root().is_some();
                 self.numbered |= number.is_some();

@@ -1,6 +1,6 @@
 //! What one line of KTAP or TAP says.
 
-use crate::console::lines::{number, unstamped, without_prefix};
+use crate::console::lines::{is_quoted, number, unstamped, without_prefix};
 use crate::outcome::Status;
 
 /// A line, and how deep it stands.
@@ -17,7 +17,7 @@ pub(super) enum Says<'a> {
         ktap: bool,
     },
     Subtest(&'a str),
-    /// The text is the reason, if the whole is skipped.
+    /// The number of tests, and the comment.
     Plan(u32, Option<&'a str>),
     Result {
         ok: bool,
@@ -68,13 +68,11 @@ pub(super) fn says(text: &str) -> Option<Says<'_>> {
         })
     } else if let Some(rest) = text.strip_prefix("1..") {
         let (tests, rest) = number(rest)?;
-        let comment = if rest.is_empty() {
-            ""
-        } else {
-            rest.trim_start().strip_prefix('#')?
+        let comment = match rest {
+            "" => None,
+            _ => Some(rest.trim_start().strip_prefix('#')?.trim_start()),
         };
-        let skip = directive(comment, false).filter(|(word, _)| *word == "SKIP");
-        Some(Says::Plan(tests, skip.map(|(_, reason)| reason)))
+        Some(Says::Plan(tests, comment))
     } else if let Some(rest) = text
         .strip_prefix('K')
         .unwrap_or(text)
@@ -84,7 +82,36 @@ pub(super) fn says(text: &str) -> Option<Says<'_>> {
             ktap: text.starts_with('K'),
         })
     } else {
-        text.starts_with("Bail out!").then_some(Says::BailOut)
+        let start = text.get(.."Bail out!".len())?;
+        start
+            .eq_ignore_ascii_case("Bail out!")
+            .then_some(Says::BailOut)
+    }
+}
+
+/// Whether `line` holds a failing result: at its start, or with a number behind other output.
+pub(super) fn is_failure(line: &str) -> bool {
+    if !line.contains("not ok") {
+        return false;
+    }
+    let line = unstamped(line).trim_ascii_start();
+    let fails_at = |at: usize| match says(&line[at..]) {
+        Some(Says::Result { number, text, .. }) if at == 0 || number.is_some() => {
+            meaning(false, text, false).status.is_red() && !is_quoted(line, at..line.len())
+        }
+        _ => false,
+    };
+    let mut places = line.match_indices("not ok").take(8);
+    places
+        .any(|(at, _)| !line[..at].starts_with("# ") && !line[..at].ends_with("# ") && fails_at(at))
+}
+
+/// Why a plan of no tests skips them all, if it does. KTAP asks for the word `SKIP`; TAP does not.
+pub(super) fn skip_reason(comment: Option<&str>, ktap: bool) -> Option<&str> {
+    let comment = comment.unwrap_or_default();
+    match directive(comment, ktap) {
+        Some(("SKIP", reason)) => Some(reason),
+        _ => (!ktap).then_some(comment),
     }
 }
 
@@ -92,11 +119,15 @@ fn ends_word(rest: &str) -> Option<&str> {
     (rest.is_empty() || rest.starts_with([' ', '\t'])).then(|| rest.trim_ascii_start())
 }
 
-/// The directive that a comment begins with, and the rest. Only TAP's own two may be lower case.
+/// The directive that a comment begins with, and the rest. In TAP, its own two may be in
+/// any case and have a suffix, as in `Skipping,`.
 fn directive(comment: &str, ktap: bool) -> Option<(&'static str, &str)> {
     let comment = comment.trim_start();
     let (word, rest) = comment.split_at(comment.find([' ', ':']).unwrap_or(comment.len()));
-    let is = |known: &str| word == known || !ktap && word.eq_ignore_ascii_case(known);
+    let is = |known: &str| {
+        let start = word.get(..known.len()).filter(|_| !ktap);
+        word == known || start.is_some_and(|start| start.eq_ignore_ascii_case(known))
+    };
     let known = match word {
         _ if is("SKIP") || is("SKIPPED") => "SKIP",
         _ if is("TODO") => "TODO",
@@ -116,18 +147,18 @@ pub(super) struct Meaning<'a> {
 }
 
 pub(super) fn meaning(ok: bool, text: &str, ktap: bool) -> Meaning<'_> {
-    let stands_apart = |&at: &usize| at == 0 || text[..at].ends_with([' ', '\t']);
-    let mut hashes = memchr::memchr_iter(b'#', text.as_bytes()).filter(stands_apart);
-    let directed = hashes
-        .clone()
-        .find_map(|at| Some((at, directive(&text[at + 1..], ktap)?)));
-    let (end, word, comment) = match directed {
-        Some((at, (word @ ("SKIP" | "TODO"), reason))) => (at, word, reason),
-        Some((at, (word, _))) => (at, word, text[at + 1..].trim()),
-        None => match hashes.find(|&at| text[at + 1..].starts_with(' ')) {
-            Some(at) => (at, "", text[at + 1..].trim()),
-            None => (text.len(), "", ""),
-        },
+    // Only the first `#` that stands apart can begin a directive.
+    let delimiter = memchr::memchr_iter(b'#', text.as_bytes()).find(|&at| {
+        let (before, rest) = (&text[..at], &text[at + 1..]);
+        let backslashes = before.len() - before.trim_end_matches('\\').len();
+        (at == 0 || before.ends_with([' ', '\t']) || backslashes > 0 && backslashes % 2 == 0)
+            && (rest.starts_with([' ', '\t']) || directive(rest, ktap).is_some())
+    });
+    let end = delimiter.unwrap_or(text.len());
+    let comment = text.get(end + 1..).unwrap_or_default().trim();
+    let (word, comment) = match directive(comment, ktap) {
+        Some((word @ ("SKIP" | "TODO"), reason)) => (word, reason),
+        other => (other.map_or("", |(word, _)| word), comment),
     };
     let status = match (word, ok) {
         ("SKIP", _) => Status::Skipped,

@@ -1,10 +1,13 @@
 //! The levels of KTAP that are open, each checked against its plan when it closes.
 
+use std::collections::BTreeSet;
+
 use crate::console::transcript::{Ending, LONGEST_SUITE, Transcript};
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
 
 /// The category of a test that has no parent.
 const NO_SUITE: &str = "tap";
+const NO_RESULT: &str = "its result is missing";
 const DEEPEST: usize = 32;
 /// Results wait for their parent's name, which may come last, until they take this much memory.
 const MOST_HELD: usize = 16 << 20;
@@ -20,7 +23,10 @@ pub(super) struct Level {
     pub plan: Option<u32>,
     /// The reason in a plan that skips everything.
     pub skipped: Option<String>,
+    /// The highest number among its results.
     pub results: u32,
+    /// The lower numbers that have no result yet. TAP allows any order.
+    pub gaps: BTreeSet<u32>,
     pub red: bool,
     /// Outcomes that lack this level's name.
     pub held: Vec<Outcome>,
@@ -35,8 +41,8 @@ impl Level {
         }
     }
 
-    fn is_complete(&self) -> bool {
-        self.plan.is_some_and(|plan| self.results >= plan)
+    pub fn is_complete(&self) -> bool {
+        self.plan.is_some_and(|plan| self.results >= plan) && self.gaps.is_empty()
     }
 }
 
@@ -118,20 +124,43 @@ impl Tree {
     }
 
     /// Counts a result on the top level, checks its number, and gives that number.
-    pub fn count_result(&mut self, number: Option<u32>, out: &mut Transcript) -> u32 {
-        let due = self.top().map_or(1, |top| top.results.saturating_add(1));
+    pub fn count_result(
+        &mut self,
+        number: Option<u32>,
+        any_order: bool,
+        out: &mut Transcript,
+    ) -> u32 {
+        let Some(top) = self.levels.last_mut() else {
+            return 1;
+        };
+        let due = top.results.saturating_add(1);
         let number = number.unwrap_or(due);
         if number < due {
-            out.problem(format!(
-                "result {number} came where {due} was due: it is repeated or out of order"
-            ));
+            if !top.gaps.remove(&number) {
+                out.problem(format!(
+                    "result {number} came where {due} was due: it is repeated or out of order"
+                ));
+            }
             return number;
         }
-        self.add_missing(due - 1, number - 1, "its result is missing", out);
-        if let Some(top) = self.top() {
-            top.results = number;
+        top.results = number;
+        if any_order && top.gaps.len() + (number - due) as usize <= MOST_MISSING as usize {
+            top.gaps.extend(due..number);
+        } else {
+            self.add_missing(due - 1, number - 1, NO_RESULT, out);
         }
         number
+    }
+
+    /// Drops every level without blaming a test, since the run begins again after a reboot.
+    pub fn restart(&mut self, out: &mut Transcript) {
+        self.settle(out);
+        while let Some(top) = self.levels.last_mut() {
+            top.name
+                .get_or_insert_with(|| "(before the reboot)".to_owned());
+            self.release(self.depth() - 1, out);
+            self.levels.pop();
+        }
     }
 
     /// Reports the tests from the one after `before` up to `last` as not run.
@@ -218,9 +247,15 @@ impl Tree {
         level.name.get_or_insert_with(|| name.to_owned());
         if status == Status::Skipped {
             level.plan.take_if(|&mut plan| plan > level.results);
+            // A kselftest program that skips after its plan gives its one result the number 2.
+            level.gaps.clear();
         }
         self.levels.push(level);
-        self.check_plan(&mut Some(Ending::MovedOn), out);
+        let ending = match status {
+            Status::TimedOut => Ending::OutOfTime,
+            _ => Ending::MovedOn,
+        };
+        self.check_plan(&mut Some(ending), out);
         self.levels.pop().is_some_and(|level| level.red)
     }
 
@@ -237,7 +272,7 @@ impl Tree {
         self.settle(out);
         let mut blame = Some(ending);
         if let Some(name) = running {
-            self.count_result(None, out);
+            self.count_result(None, false, out);
             self.blame(name, &mut blame, out);
         }
         while self.depth() > 1 {
@@ -284,11 +319,15 @@ impl Tree {
 
     /// Reports all that the top level holds, and each test that its plan still owes.
     fn check_plan(&mut self, blame: &mut Option<Ending>, out: &mut Transcript) {
-        let Some(top) = self.levels.last() else {
+        let Some(top) = self.levels.last_mut() else {
             return;
         };
         let (results, plan) = (top.results, top.plan.unwrap_or(top.results));
+        let gaps = std::mem::take(&mut top.gaps);
         self.release(self.depth() - 1, out);
+        for number in gaps {
+            self.add_missing(number - 1, number, NO_RESULT, out);
+        }
         if results > plan {
             out.problem(format!(
                 "the plan was 1..{plan}, but there is a result {results}"

@@ -106,5 +106,72 @@ fn an_oops_between_a_suites_last_test_and_its_result_fails() {
     let comment = |log: &str| log.replace("ok 2 sizes\n", "ok 2 sizes\n# no double fault\n");
     assert!(is_red(&comment(&before("ok 1 list"))));
     assert!(!is_red(&comment(KTAP)));
-    assert!(!is_red(&before("    ok 1 push")), "a test may mean to");
+}
+
+#[test]
+fn tap_follows_version_14_of_its_specification() {
+    for (body, expected) in [
+        ("1..1\nnot ok 1 a # b # skip c", "a failed"),
+        ("1..1\nok 1 bug #4 # SKIP", "bug #4 skipped"),
+        ("1..1\nok 1 a # Skipped, no disk", "a skipped"),
+        ("1..1\nnot ok 1 a \\\\# todo", "a \\ pending"),
+        (
+            "1..3\nok 1 a\nok b\nok 3 c\nok",
+            "a passed, b passed, c passed",
+        ),
+        (
+            "1..3\nok 3 c\nok 1 a\nok 2 b",
+            "c passed, a passed, b passed",
+        ),
+        ("1..3\nok 3 c\nok 1 a", "c passed, a passed, #2 not-run"),
+        (
+            "1..2\nok 2 b\nok 2 b",
+            "b passed, b passed, #1 not-run, (run) failed",
+        ),
+        ("1..0 # no board", "(all tests) skipped"),
+        ("1..1\n# Subtest: s\n    1..0\nok 1 - s", "s skipped"),
+        ("1..1\nok 1 a\nbail OUT! no disk", "a passed, (run) failed"),
+        (
+            "1..1\nok 1 a\n# why\n\n  ---\n  got: not ok 2\n  ...",
+            "a passed",
+        ),
+    ] {
+        assert_eq!(
+            list(&format!("TAP version 14\n{body}\n")),
+            expected,
+            "{body}"
+        );
+    }
+    assert!(is_red("1..0\n"));
+}
+
+#[test]
+fn a_kselftest_program_is_read_as_its_runner_frames_it() {
+    for (output, result, expected) in [
+        ("ok 1 a|not ok 2 b", "ok 1 p", "p.a passed, p.b failed"),
+        ("1..2|ok 1 a", "ok 1 p", "p.a passed, p.#2 crashed"),
+        ("ok|ok then", "ok 1 p", "p passed"),
+        (
+            "TAP version 13|1..4|ok 2 # SKIP no root",
+            "ok 1 p # SKIP",
+            "p.#2 skipped",
+        ),
+        (
+            "TAP version 13|1..2|ok 1 a",
+            "not ok 1 p # TIMEOUT 45 seconds",
+            "p.a passed, p.#2 timed-out",
+        ),
+        (
+            "1..1|ok 1 a|TAP version 13|1..1|ok 1 b",
+            "ok 1 p",
+            "p.a passed, p.b passed",
+        ),
+        ("ok 1 a|ok 1 b", "ok 1 p", "p.a passed, p.b passed"),
+        ("Bail out! no memory", "ok 1 p", "p failed"),
+        ("# not ok 1 inner", "ok 1 p", "p failed"),
+    ] {
+        let output = output.replace('|', "\n# ");
+        let log = format!("TAP version 13\n1..1\n# selftests: p\n# {output}\n{result}\n");
+        assert_eq!(list(&log), expected, "{log}");
+    }
 }

@@ -1,6 +1,8 @@
 //! Sample logs, and the rules that hold for every format.
 
+mod faults;
 mod ktap;
+mod summary;
 mod ztest;
 
 use proptest::prelude::*;
@@ -65,6 +67,14 @@ test tests::mm::c ... skipped
 const SUMMARY: &str =
     "[  4.5] [cpu:0] [ OK ] TEST: === 9 tests passed, 0 failed, 1 skipped (1.1s) ===\n";
 
+const SUITES: &str = "\
+[ OK ] TEST: === Running 2 suite(s) ===
+[ OK ] TEST: heap :: allocates
+[ OK ] TEST: heap :: frees
+[WARN] TEST: panic :: SKIP: a double fault needs two CPUs
+[ OK ] TEST: === 2 tests passed, 0 failed, 1 skipped (0.1s) ===
+";
+
 fn decode_in(pieces: &mut dyn Iterator<Item = &[u8]>, options: &Options) -> Vec<Outcome> {
     let (mut verdict, mut entries) = (Verdict::default(), Vec::new());
     let mut updates = |update| match update {
@@ -100,7 +110,19 @@ fn list_with(log: &str, options: &Options) -> String {
 }
 
 fn is_red(log: &str) -> bool {
-    decode(log).iter().any(|outcome| outcome.status.is_red())
+    is_red_with(log, &Options::default())
+}
+
+fn is_red_with(log: &str, options: &Options) -> bool {
+    let outcomes = decode_in(&mut [log.as_bytes()].into_iter(), options);
+    outcomes.iter().any(|outcome| outcome.status.is_red())
+}
+
+fn expecting_reboot() -> Options {
+    Options {
+        expect_reboot: true,
+        ..Options::default()
+    }
 }
 
 fn suite(body: &str) -> String {
@@ -160,7 +182,8 @@ fn a_sanitizers_report_after_the_results_fails() {
 
 #[test]
 fn timestamps_colours_and_line_ends_change_nothing() {
-    let dressings: [fn(usize, &str) -> String; 7] = [
+    let dressings: [fn(usize, &str) -> String; 8] = [
+        |n, line| format!("{n:6}\t{line}\n"),
         |_, line| format!("{line}\r"),
         |_, line| format!("{line}\r\n"),
         |_, line| format!("\x1b[1;32m{line}\r\x1b[0m  \r\n\n"),
@@ -178,7 +201,7 @@ fn timestamps_colours_and_line_ends_change_nothing() {
             )
         },
     ];
-    for log in [ZTEST, KTAP, OWN, SUMMARY] {
+    for log in [ZTEST, KTAP, OWN, SUMMARY, SUITES] {
         for (index, dress) in dressings.iter().enumerate() {
             let dressed: String = log
                 .lines()
@@ -202,7 +225,7 @@ fn a_log_that_is_cut_anywhere_before_its_last_result_is_red() {
 
 #[test]
 fn a_fatal_error_after_the_results_fails() {
-    for log in [ZTEST, KTAP, OWN, SUMMARY] {
+    for log in [ZTEST, KTAP, OWN, SUMMARY, SUITES] {
         assert!(is_red(&format!(
             "{log}E: >>> ZEPHYR FATAL ERROR 0: CPU exception\n"
         )));
@@ -219,30 +242,31 @@ fn a_fatal_error_after_the_results_fails() {
 }
 
 #[test]
-fn only_words_of_death_are_fatal() {
-    for line in [
-        "Kernel panic - not syncing: killing interrupt handler!",
-        "[PANIC] no stack",
-        "BUG: sleeping",
-        "kernel BUG at mm/slub.c:123!",
-        "E: ***** HARD FAULT *****",
-        "ASSERTION FAIL [x] @ a.c:3",
-        "Page Fault at 0x0",
-        "Panic: out of memory",
-        "[panic] out of memory",
+fn a_run_may_begin_again_only_if_a_reboot_is_expected() {
+    for (log, last_line) in [
+        (ZTEST, "working"),
+        (KTAP, "noise"),
+        (OWN, "  | PROJ"),
+        (SUITES, "[WARN]"),
     ] {
-        assert!(clues::is_fatal(line), "{line}");
+        let first_boot = &log[..log.find(last_line).unwrap()];
+        let twice = [first_boot, log].concat();
+        assert!(is_red(&twice), "{twice}");
+        assert!(!is_red_with(&twice, &expecting_reboot()), "{twice}");
+        assert!(
+            is_red_with(&first_boot.repeat(2), &expecting_reboot()),
+            "{first_boot}"
+        );
     }
-    for line in [
-        "a non-fatal error",
-        "no fatal errors",
-        "CONFIG_PANIC_ON_OOPS=y",
-        "PANIC handler set",
-        "page faults: 0",
-        "command line: panic=-1",
-    ] {
-        assert!(!clues::is_fatal(line), "{line}");
-    }
+    let failed_first = format!("KTAP version 1\n1..2\nnot ok 1 a\n{KTAP}");
+    assert!(is_red_with(&failed_first, &expecting_reboot()));
+}
+
+#[test]
+fn a_further_run_counts_without_a_header_but_noise_does_not() {
+    assert!(list(&format!("{ZTEST}1..2\nok 1 x\n")).ends_with("x passed, #2 crashed"));
+    assert_eq!(list(&format!("{ZTEST}1..2\n")), list(ZTEST));
+    assert_eq!(list(&format!("{KTAP}START - idle\n")), list(KTAP));
 }
 
 #[test]
@@ -257,7 +281,7 @@ fn a_later_run_cannot_hide_an_earlier_one_or_hide_behind_it() {
         "PROJECT EXECUTION FAILED\n",
         "=== 1 tests passed, 1 FAILED ===\n",
     ];
-    for good in [ZTEST, KTAP, OWN, SUMMARY] {
+    for good in [ZTEST, KTAP, OWN, SUMMARY, SUITES] {
         assert!(!is_red(&[good, good].concat()));
         for bad in failing {
             assert!(
@@ -338,6 +362,7 @@ fn shuffled_lines() -> impl Strategy<Value = String> {
         KTAP,
         OWN,
         SUMMARY,
+        SUITES,
         "not ok 4294967295\n# TAP version 13\n# 1..3\n# ok 2\n  ---\né[1]é\n",
     ]
     .iter()

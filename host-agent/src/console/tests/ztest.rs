@@ -73,3 +73,46 @@ fn a_signature_of_the_users_own_replaces_the_default_and_excuses_nothing() {
     assert_eq!(list("1..1\nnot ok 1 a\nALL DONE\n"), "a failed");
     assert_eq!(list("ALL DONE\n1..1\nnot ok 1 a\n"), "a failed");
 }
+
+#[test]
+fn the_closing_list_restores_a_garbled_result_but_excuses_no_crash() {
+    let listed = |inside: &str, word: &str| {
+        list(&suite(&format!(
+            "START - a\n{inside}\nTESTSUITE s succeeded\n - {word} - [s.a] duration = 0.001 seconds"
+        )))
+    };
+    assert_eq!(listed(" P<inf>ASS a", "PASS"), "s.a passed");
+    assert_eq!(listed(" F<inf>AIL a", "FAIL"), "s.a failed");
+    assert_eq!(listed("ZEPHYR FATAL ERROR 0", "PASS"), "s.a crashed");
+    assert_eq!(listed("*** Booting Zephyr OS ***", "PASS"), "s.a crashed");
+    assert_eq!(listed(" FAIL - a\nSTART - a", "PASS"), "s.a failed");
+}
+
+#[test]
+fn a_suite_that_begins_again_before_its_end_shows_a_reset() {
+    let again = "Running TESTSUITE s\nSTART - a\n PASS - a";
+    let after = |first: &str| suite(&format!("START - a\n{first}\n{again}"));
+    assert_eq!(list(&after(" PASS - a")), "s.a passed, (run) failed");
+    assert_eq!(
+        list(&after(" PASS - a\nTESTSUITE s succeeded")),
+        "s.a passed"
+    );
+    assert_eq!(list(&after("arming")), "s.a crashed");
+    assert_eq!(
+        list_with(&after("arming"), &expecting_reboot()),
+        "s.a passed"
+    );
+    let never_back = suite("START - a\nRunning TESTSUITE s\nSTART - b\n PASS - b");
+    assert_eq!(
+        list_with(&never_back, &expecting_reboot()),
+        "s.a crashed, s.b passed"
+    );
+}
+
+#[test]
+fn a_test_that_outlasts_the_simulators_time_has_timed_out() {
+    assert_eq!(
+        list("Running TESTSUITE s\nSTART - a\n\nStopped at 9.010s\n"),
+        "s.a timed-out"
+    );
+}
