@@ -4,6 +4,8 @@
 //! it adds only tests. [`testing`] is where the kernel joins the harness.
 
 #![no_std]
+// `cargo test NAME` would otherwise make a test program of this library.
+#![crate_type = "lib"]
 
 extern crate alloc;
 

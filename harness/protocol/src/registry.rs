@@ -8,6 +8,9 @@ use core::fmt;
 /// The link section that holds the tests.
 pub const SECTION: &str = "kharness_tests";
 
+/// The name of each test's static begins with this, so a library's metadata shows that it has tests.
+pub const ENTRY_NAME: &str = "__KHARNESS_TEST";
+
 /// The bits of a test's flags.
 pub mod flags {
     /// It has `#[ignore]`.

@@ -1,26 +1,31 @@
-//! The arguments that `cargo test` and nextest hand to a test program.
+//! The arguments that `cargo test`, nextest and editors hand to a test program.
+//!
+//! *Libtest* is Rust's own test harness, which defines them.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
-/// Libtest's arguments, but for those that [`super::reports::ReportArgs`] has.
+use super::libtest_json;
+use super::reports::ReportArgs;
+use crate::config::NameFilter;
+use crate::report::verdict::count_of;
+
+/// Libtest's arguments, but for those that [`ReportArgs`] has and those that only a kernel's run has.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Libtest's arguments", about = None, long_about = None)]
 pub struct LibtestArgs {
-    /// Run the tests whose names hold any of these
-    #[arg(value_name = "FILTER")]
-    pub filters: Vec<String>,
-    /// Match whole names only
-    #[arg(long)]
-    pub exact: bool,
-    /// Leave out the tests whose names hold this
-    #[arg(long, value_name = "FILTER")]
-    pub skip: Vec<String>,
+    /// Which names are taken.
+    #[command(flatten)]
+    pub names: NameFilter,
     /// Run only the ignored tests
     #[arg(long, conflicts_with = "include_ignored")]
     pub ignored: bool,
     /// Run the ignored tests too
     #[arg(long)]
     pub include_ignored: bool,
+    /// Leave out the tests that have #[should_panic]
+    #[arg(long)]
+    pub exclude_should_panic: bool,
     /// List the tests and run none
     #[arg(long)]
     pub list: bool,
@@ -30,11 +35,20 @@ pub struct LibtestArgs {
     /// Show what passing tests print too
     #[arg(long)]
     pub show_output: bool,
+    /// Show each test's time
+    #[arg(long)]
+    pub report_time: bool,
+    /// Fail a test that passes the limit in RUST_TEST_TIME_UNIT or RUST_TEST_TIME_INTEGRATION
+    #[arg(long)]
+    pub ensure_time: bool,
+    /// Write a line for each result to this file
+    #[arg(long, value_name = "FILE")]
+    pub logfile: Option<PathBuf>,
     /// When to use colour
     #[arg(long, value_name = "WHEN")]
     pub color: Option<clap::ColorChoice>,
     /// The most tests to run at once
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", env = "RUST_TEST_THREADS")]
     pub test_threads: Option<std::num::NonZeroUsize>,
     /// What `cargo bench` passes. There are no benchmarks
     #[arg(long, hide = true)]
@@ -42,6 +56,12 @@ pub struct LibtestArgs {
     /// Undoes --bench
     #[arg(long, hide = true)]
     pub test: bool,
+    /// Libtest wants this before its newer arguments, which always work here
+    #[arg(short = 'Z', hide = true, value_parser = ["unstable-options"])]
+    pub unstable: Option<String>,
+    /// No test ever gets a process of its own
+    #[arg(long, hide = true)]
+    pub force_run_in_process: bool,
 }
 
 /// Libtest's `--format`.
@@ -52,19 +72,33 @@ pub enum Format {
     Pretty,
     /// As little as can be.
     Terse,
+    /// A line of JSON for each event.
+    Json,
+    /// A JUnit XML report.
+    Junit,
+}
+
+/// A test, as `--list` shows it.
+pub struct Listed<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// Why it is ignored, if it is.
+    pub ignored: Option<&'a str>,
+    /// Its source file.
+    pub file: &'a str,
+    /// Its source line.
+    pub line: u32,
 }
 
 impl LibtestArgs {
     /// Whether the test is listed or reported, be it as ignored.
     pub fn selects(&self, name: &str, is_ignored: bool) -> bool {
-        let matches = |filter: &String| match self.exact {
-            true => name == filter,
-            false => name.contains(filter),
-        };
-        (self.filters.is_empty() || self.filters.iter().any(matches))
-            && !self.skip.iter().any(matches)
-            && (is_ignored || !self.ignored)
-            && (self.test || !self.bench)
+        self.names.admits(name) && (is_ignored || !self.ignored) && !self.wants_only_benchmarks()
+    }
+
+    /// Whether no test is to run, as under `cargo bench`.
+    pub fn wants_only_benchmarks(&self) -> bool {
+        self.bench && !self.test
     }
 
     /// Whether a selected test runs although it is ignored.
@@ -81,12 +115,24 @@ impl LibtestArgs {
         }
     }
 
+    /// Sets the flags of ours that mean the same as one of these.
+    pub fn apply_to(&self, report: &mut ReportArgs) {
+        let by_variable = std::env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
+        // An event holds its own test's output.
+        report.nocapture |= by_variable || self.show_output && self.format != Format::Json;
+        report.quiet |= self.format == Format::Terse;
+        report.libtest = Some(self.clone());
+    }
+
     /// Prints the answer to `--list`.
-    pub fn print_list<'a>(&self, names: impl Iterator<Item = &'a str>) {
-        let mut list: String = names.flat_map(|name| [name, ": test\n"]).collect();
-        if self.format == Format::Pretty {
-            let tests = crate::report::verdict::count_of(list.lines().count() as u64);
-            list += &format!("\n{tests}, 0 benchmarks\n");
+    pub fn print_list(&self, tests: &[Listed]) {
+        let mut list: String = tests.iter().flat_map(|t| [t.name, ": test\n"]).collect();
+        match self.format {
+            Format::Pretty => {
+                list += &format!("\n{}, 0 benchmarks\n", count_of(tests.len() as u64))
+            }
+            Format::Json => list = libtest_json::discovery(tests),
+            Format::Terse | Format::Junit => {}
         }
         // A reader such as `head` may leave early.
         let _ = io::stdout().write_all(list.as_bytes());

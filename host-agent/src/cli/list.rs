@@ -28,7 +28,12 @@ pub fn run(args: Args) -> Result<u8> {
     let kernel = image
         .kernel(elf.as_ref())?
         .ok_or_else(|| image.not_ours("it cannot be listed"))?;
-    crate::image::cargo::refuse_dropped_tests(&args.image, &kernel)?;
+    let elf_path = args.elf.as_ref().unwrap_or(&args.image);
+    let warning = crate::image::cargo::check_for_lost_tests(elf_path, &kernel)?;
+    warning
+        .map(crate::outcome::Update::Notice)
+        .into_iter()
+        .for_each(super::run::print_notice);
     let selection = Selection::new(&args.selection, &args.image)?;
     let chosen = selection.choose(&kernel)?;
     if chosen.is_empty() {

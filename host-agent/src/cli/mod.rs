@@ -13,6 +13,8 @@ mod doctor;
 #[cfg(feature = "cli")]
 mod exec;
 mod libtest;
+mod libtest_json;
+mod libtest_results;
 #[cfg(feature = "cli")]
 mod list;
 #[cfg(feature = "cli")]

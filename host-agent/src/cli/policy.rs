@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::config::Settings;
 use crate::error::{Result, exit};
-use crate::policy::{self, BreachKind, MARKER};
+use crate::image::source::MARKER;
+use crate::policy::{self, BreachKind};
 
 /// The arguments of `kharness policy`.
 #[derive(clap::Args)]

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 
+use super::libtest::{self, LibtestArgs};
+use super::libtest_results::{LogFile, TimeLimits};
 use super::screen::Stream;
 use super::terminal::{Style, Terminal};
 use crate::bazel;
@@ -42,6 +44,9 @@ pub struct ReportArgs {
     /// Count a skipped test as failed
     #[arg(long, env = "KHARNESS_DENY_SKIPS", value_parser = FalseyValueParser::new())]
     pub deny_skips: bool,
+    /// Libtest's arguments, in a program that cargo runs.
+    #[arg(skip)]
+    pub libtest: Option<LibtestArgs>,
 }
 
 /// An empty path asks for no report, as an empty variable does in a script.
@@ -63,6 +68,8 @@ pub struct Reports {
     terminal: Terminal,
     files: Vec<Report>,
     unnamed_log: String,
+    log_file: Option<LogFile>,
+    time_limits: Option<TimeLimits>,
     /// Where Bazel keeps the whole console.
     console: Option<BufWriter<File>>,
     /// When we end the run, so as to be done before Bazel ends it.
@@ -98,7 +105,10 @@ impl Reports {
             }
         });
         let bazel_junit = bazel::junit_file().filter(|path| args.junit.as_ref() != Some(path));
+        let libtest = args.libtest.clone().unwrap_or_default();
+        let libtest_junit = (libtest.format == libtest::Format::Junit).then(|| "-".into());
         let wanted = [
+            (Format::Junit, &libtest_junit),
             (Format::Junit, &bazel_junit),
             (Format::Junit, &args.junit),
             (Format::Json, &args.json),
@@ -114,7 +124,18 @@ impl Reports {
                 Err(error) => refusal = Some(error),
             }
         }
-        let main = if files.iter().any(Report::takes_stdout) {
+        let log_file = libtest.logfile.map(|path| LogFile::open(&path, inputs));
+        let time_limits = libtest.ensure_time.then(TimeLimits::from_environment);
+        let log_file = log_file.and_then(|file| file.map_err(|e| refusal = Some(e)).ok());
+        let time_limits = time_limits.and_then(|limits| limits.map_err(|e| refusal = Some(e)).ok());
+        let is_json = libtest.format == libtest::Format::Json;
+        let on_stdout =
+            files.iter().filter(|file| file.takes_stdout()).count() + usize::from(is_json);
+        if on_stdout > 1 && is_json {
+            let cause = "--format json and a report would both go to standard output";
+            refusal = Some(Error::usage(cause, "give the report a file"));
+        }
+        let main = if on_stdout > 0 {
             Stream::Err
         } else {
             Stream::Out
@@ -124,6 +145,8 @@ impl Reports {
             terminal: Terminal::new(args, main),
             files,
             unnamed_log: String::new(),
+            log_file,
+            time_limits,
             console,
             time_allowed,
             only: None,
@@ -163,6 +186,15 @@ impl Reports {
         self.terminal.set_style(style);
     }
 
+    /// Gives what libtest's output says of a whole program: its number of tests, selected or not,
+    /// and the seed of their order.
+    pub fn describe_program(&mut self, tests: usize, shuffle_seed: Option<u64>) {
+        self.terminal.all_tests = tests;
+        if let Some(json) = &mut self.terminal.json {
+            json.shuffle_seed = shuffle_seed;
+        }
+    }
+
     /// Takes in the next thing that happened.
     pub fn update(&mut self, update: Update) {
         match update {
@@ -190,7 +222,10 @@ impl Reports {
             {
                 self.verdict.pass_over(1);
             }
-            Update::Finished(outcome) => {
+            Update::Finished(mut outcome) => {
+                if let Some(limits) = &self.time_limits {
+                    limits.enforce(&mut outcome);
+                }
                 let entry = self.verdict.record(outcome);
                 self.publish(&entry);
             }
@@ -216,6 +251,9 @@ impl Reports {
     fn publish(&mut self, entry: &Entry) {
         self.tests_started = true;
         self.terminal.entry(entry);
+        self.log_file
+            .iter_mut()
+            .for_each(|file| file.add(&entry.outcome));
         self.files.iter_mut().for_each(|file| file.add(entry));
     }
 
@@ -264,7 +302,7 @@ impl Reports {
     fn close(mut self) -> Result<()> {
         let (summary, elapsed) = (self.verdict.summary(), self.opened.elapsed());
         let mut printed = self.terminal.recap();
-        let mut written = Ok(());
+        let mut written = self.log_file.map_or(Ok(()), LogFile::finish);
         for file in self.files {
             written = written.and(file.finish(summary, elapsed));
         }

@@ -8,10 +8,9 @@ use clap::builder::FalseyValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args as _, CommandFactory, FromArgMatches};
 
-use super::libtest::{Format, LibtestArgs};
+use super::libtest::{LibtestArgs, Listed};
 use super::reports::{ReportArgs, Reports};
 use super::target_flags::{Chosen, TargetArgs};
-use super::terminal::Style;
 use crate::backends::Launcher;
 use crate::error::{Error, Result, exit};
 use crate::os;
@@ -84,16 +83,20 @@ impl Suite {
             // With no target, the run will say so.
             let launcher = chosen.and_then(|chosen| self.launcher(&chosen, flags)).ok();
             let tests = self.select(&args, launcher.as_deref());
-            args.libtest
-                .print_list(tests.iter().map(|test| test.name.as_str()));
+            let listed = tests.iter().map(|test| Listed {
+                name: &test.name,
+                ignored: test.ignored.as_deref(),
+                file: &test.place.file,
+                line: test.place.line,
+            });
+            args.libtest.print_list(&Vec::from_iter(listed));
             return Ok(exit::PASSED);
         }
-        args.reports.nocapture |= args.libtest.show_output;
-        args.reports.quiet |= args.libtest.format == Format::Terse;
+        args.libtest.apply_to(&mut args.reports);
         let inputs = chosen.as_ref().map(Chosen::inputs).unwrap_or_default();
         let inputs: Vec<_> = inputs.iter().map(PathBuf::as_path).collect();
         let mut reports = Reports::open(&args.reports, &inputs)?;
-        reports.set_style(Style::Libtest);
+        reports.describe_program(self.tests.len(), None);
         if !self.tests.is_empty() {
             reports.allow_empty();
         }

@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 use anstyle::AnsiColor;
 use kharness_protocol::event::INCOMPLETE;
 
+use super::libtest::Format;
+use super::libtest_json::JsonEvents;
+use super::libtest_results::Counts;
 use super::recap::{NAMED_NOT_RUN, Recap};
 use super::reports::ReportArgs;
 use super::screen::{Screen, Stream};
-use crate::outcome::{Bucket, Finding, FindingKind, Outcome, Status, Summary};
+use crate::outcome::{Finding, FindingKind, Outcome, Status, Summary};
 use crate::report::text::{self, GUTTER, headline, inline, located, quote};
 use crate::report::verdict::{Entry, count_of};
 
@@ -41,6 +44,11 @@ pub(super) struct Terminal {
     /// For what we say of each test.
     results: Stream,
     colour: bool,
+    report_time: bool,
+    /// Libtest's events, which take standard output.
+    pub json: Option<JsonEvents>,
+    /// The program's number of tests, selected or not.
+    pub all_tests: usize,
     unfinished_line: Vec<u8>,
     recap: Recap,
 }
@@ -49,10 +57,17 @@ impl Terminal {
     pub fn new(args: &ReportArgs, main: Stream) -> Self {
         let mut recap = Recap::default();
         recap.annotations = args.annotations.then(Vec::new);
+        let libtest = args.libtest.clone().unwrap_or_default();
+        let report_time = libtest.report_time || libtest.ensure_time;
+        let json = (libtest.format == Format::Json)
+            .then(|| JsonEvents::new(libtest.show_output, report_time));
         let mut terminal = Self {
             screen: Screen::new(),
             style: Style::Native,
-            quiet: args.quiet,
+            quiet: args.quiet || json.is_some(),
+            report_time,
+            json,
+            all_tests: 0,
             nocapture: args.nocapture,
             main,
             results: main,
@@ -60,7 +75,10 @@ impl Terminal {
             unfinished_line: Vec::new(),
             recap,
         };
-        terminal.set_style(Style::Native);
+        terminal.set_style(match args.libtest {
+            Some(_) => Style::Libtest,
+            None => Style::Native,
+        });
         terminal
     }
 
@@ -79,7 +97,9 @@ impl Terminal {
     pub fn planned(&mut self, tests: usize) {
         let mut screen = self.screen.lock();
         screen.progress.planned = screen.progress.planned.saturating_add(tests as u64);
-        if self.style == Style::Libtest && !self.quiet {
+        if let Some(json) = &mut self.json {
+            json.planned(screen.text(Stream::Out), tests);
+        } else if self.style == Style::Libtest && !self.quiet {
             let _ = writeln!(
                 screen.text(self.results),
                 "\nrunning {}",
@@ -89,7 +109,11 @@ impl Terminal {
     }
 
     pub fn running(&mut self, name: String) {
-        self.screen.lock().progress.running = Some((name, Instant::now()));
+        let mut screen = self.screen.lock();
+        if let Some(json) = &mut self.json {
+            json.running(screen.text(Stream::Out), &name);
+        }
+        screen.progress.running = Some((name, Instant::now()));
     }
 
     pub fn notice(&mut self, notice: &str) {
@@ -147,6 +171,9 @@ impl Terminal {
             self.notice(&format!("{}: {}", outcome.name, remark.message));
         }
         let mut screen = self.screen.lock();
+        if let Some(json) = &mut self.json {
+            json.finished(screen.text(Stream::Out), outcome);
+        }
         let tests = u64::from(entry.unnamed.unwrap_or(1));
         screen.progress.ended += tests;
         screen.progress.red += if status.is_red() { tests } else { 0 };
@@ -159,7 +186,7 @@ impl Terminal {
         }
         let out = screen.text(self.results);
         match self.style {
-            Style::Libtest => write_libtest_line(out, outcome, self.colour),
+            Style::Libtest => write_libtest_line(out, outcome, self.colour, self.report_time),
             _ => write_line(out, outcome, self.colour),
         }
         for remark in outcome
@@ -182,11 +209,13 @@ impl Terminal {
     /// Prints the last line, which has no colour so that any script can match it.
     pub fn summary(&mut self, summary: Summary, elapsed: Duration) -> io::Result<()> {
         let mut screen = self.screen.lock();
-        let out = screen.text(self.main);
-        if self.style == Style::Libtest {
-            write_libtest_result(out, summary, elapsed);
+        let counts = Counts::of(summary, self.all_tests);
+        if let Some(json) = &mut self.json {
+            json.summary(screen.text(Stream::Out), counts, elapsed);
+        } else if self.style == Style::Libtest {
+            write_libtest_result(screen.text(self.main), counts, elapsed);
         }
-        let _ = writeln!(out, "{}", summary.line(elapsed));
+        let _ = writeln!(screen.text(self.main), "{}", summary.line(elapsed));
         screen.settle()
     }
 }
@@ -238,7 +267,7 @@ fn end_with_headline(out: &mut String, separator: &str, outcome: &Outcome) {
     out.push('\n');
 }
 
-fn write_libtest_line(out: &mut String, outcome: &Outcome, colour: bool) {
+fn write_libtest_line(out: &mut String, outcome: &Outcome, colour: bool, report_time: bool) {
     let word = match outcome.status {
         Status::Passed => "ok",
         Status::Flaky => "ok (flaky)",
@@ -248,6 +277,9 @@ fn write_libtest_line(out: &mut String, outcome: &Outcome, colour: bool) {
     };
     out.extend(["test ", &inline(&outcome.name), " ... "]);
     paint(out, word, outcome.status, colour);
+    if report_time && !word.starts_with("ignored") {
+        let _ = write!(out, " <{:.3}s>", outcome.time.as_secs_f64());
+    }
     if outcome.status.is_red() {
         out.push('\n');
     } else {
@@ -255,20 +287,18 @@ fn write_libtest_line(out: &mut String, outcome: &Outcome, colour: bool) {
     }
 }
 
-fn write_libtest_result(out: &mut String, summary: Summary, elapsed: Duration) {
-    let result = if summary.is_red() { "FAILED" } else { "ok" };
-    let passed = summary.count(Bucket::Passed);
-    let ignored = summary
-        .count(Bucket::Skipped)
-        .saturating_add(summary.count(Bucket::Pending));
-    let failed = summary
-        .total()
-        .saturating_sub(passed)
-        .saturating_sub(ignored);
+fn write_libtest_result(out: &mut String, counts: Counts, elapsed: Duration) {
+    let Counts {
+        passed,
+        failed,
+        ignored,
+        filtered_out,
+    } = counts;
+    let result = if failed > 0 { "FAILED" } else { "ok" };
     let _ = writeln!(
         out,
-        "\ntest result: {result}. {passed} passed; {failed} failed; {ignored} ignored; \
-         finished in {:.2}s\n",
+        "\ntest result: {result}. {passed} passed; {failed} failed; {ignored} ignored; 0 measured; \
+         {filtered_out} filtered out; finished in {:.2}s\n",
         elapsed.as_secs_f64()
     );
 }

@@ -7,6 +7,8 @@ mod catalog;
 pub mod elf;
 mod embedded;
 pub mod recipe;
+#[cfg(feature = "cli")]
+pub mod source;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -2,8 +2,6 @@
 //!
 //! Each file is parsed on its own. Names are followed through `use`, but types are not resolved.
 
-mod imports;
-mod opt_out;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -16,8 +14,7 @@ use wildmatch::WildMatch;
 
 use crate::config::Policy;
 use crate::error::{Error, Result};
-use imports::Imports;
-pub use opt_out::MARKER;
+use crate::image::source::{Imports, MARKER, OptOuts};
 pub use scan::Scan;
 
 const FORBIDDEN: [&str; 5] = ["init", "*_init", "boot_progress", "panic", "kharness::run"];
@@ -77,7 +74,7 @@ pub struct Source {
     pub is_test_file: bool,
     /// Its tests and calls.
     pub scan: Scan,
-    opt_outs: opt_out::OptOuts,
+    opt_outs: OptOuts,
 }
 
 /// Parses the Rust files at or under `paths`, but for hidden folders and cargo's output.
@@ -139,7 +136,7 @@ impl Source {
         let source = Self {
             is_test_file,
             scan: Scan::of(&file, is_test_file),
-            opt_outs: opt_out::OptOuts::find(text),
+            opt_outs: OptOuts::find(text),
             path,
         };
         // The parser would otherwise keep every file's text.

@@ -10,7 +10,7 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Block, Expr, Item, Token};
 
-use super::imports::{Imports, Name};
+use crate::image::source::{Imports, Name, TestAttribute};
 
 /// A place that calls a function, or names one so that something else may call it.
 pub(super) struct Call {
@@ -169,28 +169,15 @@ impl Walk {
                 return applied.filter(|meta| self.marks_test_code(meta)).count() > 0;
             }
         }
-        for meaning in self.module_imports.expand(&name) {
-            if let [.., harness, attribute] = meaning.as_slice()
-                && harness == "kharness"
-                && matches!(attribute.as_str(), "test" | "setup" | "teardown")
-            {
-                self.scan.tests += usize::from(attribute == "test");
-                if let syn::Meta::List(options) = meta {
-                    // The values of listed cases are test code too.
-                    self.within(&[], true, |walk| walk.search_tokens(options.tokens.clone()));
-                }
-                return true;
-            }
-        }
-        let is_plain = match name.as_slice() {
-            [test] => test == "test",
-            [_, prelude, _, test] => prelude == "prelude" && test == "test",
-            _ => false,
-        };
-        if is_plain {
+        let attribute = TestAttribute::named(&name, &self.module_imports);
+        self.scan.tests += usize::from(attribute == Some(TestAttribute::Test));
+        if attribute == Some(TestAttribute::Plain) {
             self.scan.plain_tests.push(meta.span().start().line);
+        } else if let (Some(_), syn::Meta::List(options)) = (attribute, meta) {
+            // The values of listed cases are test code too.
+            self.within(&[], true, |walk| walk.search_tokens(options.tokens.clone()));
         }
-        is_plain
+        attribute.is_some()
     }
 
     /// Walks an item, as test code if it lies in some, `is_test` says so or `attributes` do.

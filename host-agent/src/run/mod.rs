@@ -44,7 +44,7 @@ pub fn run(plan: &RunPlan, cancel: &Cancel, updates: Updates) -> Result<Option<C
     let mut run_on = |machines: &MachineFactory| match kernel {
         // Tests that the linker dropped are the likelier cause of a selection that finds none.
         Some(kernel) => native::run(plan, kernel, machines, cancel, updates)
-            .or_else(|error| cargo::refuse_dropped_tests(plan.elf_path(), kernel).and(Err(error))),
+            .or_else(|error| cargo::check_for_lost_tests(plan.elf_path(), kernel).and(Err(error))),
         None => foreign::run(plan, machines, cancel, updates),
     };
     match plan.records_coverage {

@@ -1,6 +1,7 @@
 //! Runs a kharness kernel: chooses its tests, their order and the number of machines.
 
 use std::num::NonZeroUsize;
+use std::sync::OnceLock;
 
 use super::history::History;
 use super::select::{self, Selection};
@@ -57,10 +58,12 @@ pub(super) fn run(
         cancel: cancel.clone(),
         replay: (asked.replay.as_ref()).map_or_else(String::new, |replay| replay.payload.clone()),
     };
+    let warning = OnceLock::new();
+    let check = || cargo::check_for_lost_tests(plan.elf_path(), kernel);
     let session = Session {
         kernel,
         elf_path: plan.elf_path(),
-        precondition: &|| cargo::refuse_dropped_tests(plan.elf_path(), kernel),
+        precondition: &|| check().map(|text| _ = warning.set(text)),
         tests: &tests,
         options: &options,
         machines: &|| machines.machine(),
@@ -76,6 +79,11 @@ pub(super) fn run(
         }
         updates(update);
     })?;
+    warning
+        .into_inner()
+        .flatten()
+        .into_iter()
+        .for_each(|text| updates(Update::Notice(text)));
     let ran = tests.iter().map(|&test| &*kernel.tests[test].name);
     if let Err(error) = History::of(&plan.image).record(ran, red) {
         let notice = format!("--rerun-failed will not know of this run: {error}");

@@ -7,10 +7,9 @@ use std::path::Path;
 
 use clap::{ArgMatches, Command, FromArgMatches};
 
-use super::libtest::{Format, LibtestArgs};
+use super::libtest::{LibtestArgs, Listed};
 use super::reports::Reports;
 use super::run;
-use super::terminal::Style;
 use crate::error::{Error, Result, exit};
 use crate::image::{Image, Kernel, cargo};
 use crate::outcome::Update;
@@ -22,15 +21,26 @@ const NO_TESTS: &str = "set `test = false` in Cargo.toml for a target that has n
 pub struct Args {
     run: run::Args,
     libtest: LibtestArgs,
+    order: Order,
+}
+
+/// Libtest's ways to ask for `--shuffle`.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+struct Order {
+    /// The same as --shuffle=SEED
+    #[arg(long, value_name = "SEED", env = "RUST_TEST_SHUFFLE_SEED")]
+    shuffle_seed: Option<u64>,
 }
 
 impl clap::Args for Args {
     fn augment_args(command: Command) -> Command {
         let command = run::Args::augment_args(command);
-        let libtest = LibtestArgs::augment_args(Command::new("libtest"));
+        let libtest = Order::augment_args(LibtestArgs::augment_args(Command::new("libtest")));
         let is_new = |new: &&clap::Arg| command.get_arguments().all(|a| a.get_id() != new.get_id());
         let further = Vec::from_iter(libtest.get_arguments().filter(is_new).cloned());
-        command.args(further)
+        // An editor adds its own flags to the user's.
+        command.args(further).args_override_self(true)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -43,6 +53,7 @@ impl FromArgMatches for Args {
         Ok(Self {
             run: run::Args::from_arg_matches(matches)?,
             libtest: LibtestArgs::from_arg_matches(matches)?,
+            order: Order::from_arg_matches(matches)?,
         })
     }
 
@@ -51,27 +62,36 @@ impl FromArgMatches for Args {
     }
 }
 
-pub fn run(Args { mut run, libtest }: Args) -> Result<u8> {
+pub fn run(
+    Args {
+        mut run,
+        libtest,
+        order,
+    }: Args,
+) -> Result<u8> {
     libtest.apply_colour();
+    run.selection.exclude_should_panic = libtest.exclude_should_panic;
     if run.print_qemu {
         return run::run(run);
     } else if libtest.list {
-        return list(&run, &libtest);
+        list(&run, &libtest)?;
+        return Ok(exit::PASSED);
     } else if is_for_cargo_run(&run.image) {
         return plain::boot(&run);
     }
-    let wants_output = std::env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
-    run.report.nocapture |= libtest.show_output || wants_output;
-    run.report.quiet |= libtest.format == Format::Terse;
+    libtest.apply_to(&mut run.report);
     run.options.most_jobs = libtest.test_threads;
+    let by_variable = std::env::var_os("RUST_TEST_SHUFFLE").is_some_and(|value| value != "0");
+    let seed = run.options.shuffle.flatten().or(order.shuffle_seed);
+    if by_variable || seed.is_some() || run.options.shuffle.is_some() {
+        // The first event names the seed, so it is drawn here.
+        run.options.shuffle = Some(seed.or_else(|| Some(fastrand::u32(..).into())));
+    }
     report_names::keep_apart(&mut run);
 
     let mut reports = Reports::open(&run.report, &run.inputs())?;
-    reports.set_style(Style::Libtest);
-    match test(&run, &libtest, &mut reports) {
-        Ok(()) => reports.finish(),
-        Err(error) => Err(reports.abort(error)),
-    }
+    let ran = test(&run, &libtest, &mut reports);
+    reports.end(ran)
 }
 
 /// Whether this is a kernel with no tests that `cargo run` has built. Only its name tells it
@@ -101,41 +121,60 @@ fn kernel_of(image: &Image) -> Result<Kernel<'_>> {
 
 /// Runs the selected tests. Cargo gives one filter to every program, so selecting none is a pass.
 fn test(args: &run::Args, libtest: &LibtestArgs, reports: &mut Reports) -> Result<()> {
-    let image = Image::open(&args.image)?;
-    let kernel = kernel_of(&image)?;
-    let selection = Selection::new(&args.selection, &args.image)?;
-    let only_benchmarks = libtest.bench && !libtest.test;
-    if !only_benchmarks && !selection.choose(&kernel)?.is_empty() {
-        return run::run_plan(args, args.plan(), reports).map(drop);
-    }
-    cargo::refuse_dropped_tests(&args.image, &kernel)?;
-    if kernel.tests.is_empty() && args.selection.names.filters.is_empty() && !only_benchmarks {
-        return Err(Error::usage(
-            format!("{} has no #[kharness::test]", args.image.display()),
-            format!(
-                "declare the module that has the tests; a plain #[test] never runs in a kernel\n{NO_TESTS}"
-            ),
-        ));
+    // With a filter, cargo builds a library's test program in spite of `test = false`.
+    if !cargo::is_library_without_program(&args.image) {
+        let image = Image::open(&args.image)?;
+        let kernel = kernel_of(&image)?;
+        reports.describe_program(kernel.tests.len(), args.options.shuffle.flatten());
+        let chosen = Selection::new(&args.selection, &args.image)?.choose(&kernel);
+        let wants_tests = !libtest.wants_only_benchmarks();
+        // The run itself explains a selection that is wrong.
+        if wants_tests && !chosen.is_ok_and(|tests| tests.is_empty()) {
+            return run::run_plan(args, args.plan(), reports).map(drop);
+        }
+        let warning = cargo::check_for_lost_tests(&args.image, &kernel)?;
+        warning
+            .into_iter()
+            .for_each(|text| reports.update(Update::Notice(text)));
+        if wants_tests && kernel.tests.is_empty() && libtest.names.filters.is_empty() {
+            return Err(Error::usage(
+                format!("{} has no #[kharness::test]", args.image.display()),
+                format!("declare the module that has the tests\n{NO_TESTS}"),
+            ));
+        }
     }
     reports.allow_empty();
     reports.update(Update::Planned(0));
     Ok(())
 }
 
-fn list(args: &run::Args, libtest: &LibtestArgs) -> Result<u8> {
+fn list(args: &run::Args, libtest: &LibtestArgs) -> Result<()> {
+    if cargo::is_library_without_program(&args.image) {
+        libtest.print_list(&[]);
+        return Ok(());
+    }
     let image = Image::open(&args.image)?;
     let kernel = kernel_of(&image)?;
-    cargo::refuse_dropped_tests(&args.image, &kernel)?;
+    let warning = cargo::check_for_lost_tests(&args.image, &kernel)?;
+    warning
+        .map(Update::Notice)
+        .into_iter()
+        .for_each(run::print_notice);
     // Nextest takes a test that skips at run time for a pass, so it is told of those that will.
     let skips_smp = is_under_nextest() && args.plan()?.settings.cpus == Some(1);
     let mut selection = Selection::new(&args.selection, &args.image)?;
     selection.only_ignored = false;
     let chosen = selection.shard_of(selection.choose(&kernel)?);
     let tests = chosen.into_iter().map(|index| &kernel.tests[index]);
-    let listed = tests.filter(|test| {
-        let is_ignored = test.ignored().is_some() || skips_smp && test.requires("smp");
-        libtest.selects(&test.name, is_ignored)
+    let listed = tests.map(|test| Listed {
+        name: &test.name,
+        ignored: test
+            .ignored()
+            .or((skips_smp && test.requires("smp")).then_some("")),
+        file: test.file,
+        line: test.line,
     });
-    libtest.print_list(listed.map(|test| &*test.name));
-    Ok(exit::PASSED)
+    let listed = listed.filter(|test| libtest.selects(test.name, test.ignored.is_some()));
+    libtest.print_list(&Vec::from_iter(listed));
+    Ok(())
 }

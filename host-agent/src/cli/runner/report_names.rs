@@ -13,8 +13,14 @@ use crate::os;
 pub fn keep_apart(args: &mut run::Args) {
     let program = args.image.file_name().unwrap_or_default().to_string_lossy();
     let report = &mut args.report;
-    let reports = [&mut report.junit, &mut report.json, &mut report.tap];
-    for wanted in reports.into_iter().chain([&mut args.coverage]) {
+    let reports = [
+        &mut report.junit,
+        &mut report.json,
+        &mut report.tap,
+        &mut args.coverage,
+    ];
+    let log_file = report.libtest.as_mut().map(|libtest| &mut libtest.logfile);
+    for wanted in reports.into_iter().chain(log_file) {
         let is_file = |path: &&PathBuf| {
             let is_special = os::is_special_path(path);
             *path != Path::new("-") && !is_special && (path.is_file() || !path.exists())

@@ -1,4 +1,4 @@
-//! Finds the comments that excuse a line from the policy.
+//! Finds the comments that excuse a line from the policy, and from the check for lost tests.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,10 +12,12 @@ pub const MARKER: &str = "kharness-allow:";
 #[derive(Default)]
 pub struct OptOuts {
     covered: HashSet<usize>,
+    /// The lines of those that give no reason.
     pub without_reason: Vec<usize>,
 }
 
 impl OptOuts {
+    /// Finds those in a file's text.
     pub fn find(text: &str) -> Self {
         let mut found = Self::default();
         if !text.contains(MARKER) {
@@ -46,6 +48,7 @@ impl OptOuts {
         found
     }
 
+    /// Whether a comment excuses this line.
     pub fn covers(&self, line: usize) -> bool {
         self.covered.contains(&line)
     }

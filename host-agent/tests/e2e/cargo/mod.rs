@@ -1,5 +1,8 @@
 //! `kharness new`, and `kharness runner` under cargo and nextest.
 
+mod libtest;
+mod lost_tests;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -53,6 +56,8 @@ fn a_new_kernel_passes_and_grows_into_a_workspace() {
     a_kernel_that_has_lost_its_test_module_does_not_pass(&project);
     races_are_searched_without_an_interrupt_table(&project);
     tests_of_a_dependency_are_run_or_missed_aloud(&project);
+    lost_tests::each_is_named_with_its_line(&project);
+    a_filter_works_beside_a_library_that_has_no_test_program(&project);
     a_program_under_tests_may_have_no_heap(&project);
     each_program_keeps_its_report(&project);
     nextest_partitions_add_up(&project);
@@ -61,13 +66,13 @@ fn a_new_kernel_passes_and_grows_into_a_workspace() {
 }
 
 fn a_kernel_that_has_lost_its_test_module_does_not_pass(project: &Project) {
-    project.replace("src/main.rs", "mod tests;", "mod tests {}");
+    project.replace("src/main.rs", "mod tests;", "// mod tests;\nmod tests {}");
     project
         .cargo("test")
         .exits(2)
         .says("has no #[kharness::test]");
     project.cargo("test greets").exits(0);
-    project.replace("src/main.rs", "mod tests {}", "mod tests;");
+    project.replace("src/main.rs", "// mod tests;\nmod tests {}", "mod tests;");
 }
 
 fn races_are_searched_without_an_interrupt_table(project: &Project) {
@@ -113,6 +118,23 @@ fn tests_of_a_dependency_are_run_or_missed_aloud(project: &Project) {
     project.append("src/main.rs", "use disk_driver as _;\n");
     let run = project.cargo("test --workspace");
     run.exits(0).says("test disk_driver::reads ... ok");
+}
+
+fn a_filter_works_beside_a_library_that_has_no_test_program(project: &Project) {
+    project.replace("driver/Cargo.toml", "[lib]", "[lib]\nharness = false");
+    project.replace(
+        "driver/src/lib.rs",
+        "#![no_std]",
+        "#![no_std]\n#![crate_type = \"lib\"]",
+    );
+    project.replace("driver/src/lib.rs", "fn reads", "fn r#match");
+    let run = project.cargo("test --workspace disk_driver::r#match -- --exact");
+    run.exits(0)
+        .says("running 0 tests")
+        .says("test disk_driver::match ... ok");
+    let run = project.cargo("test --workspace match -- -Z unstable-options --format=json");
+    run.exits(0)
+        .says(r#""name": "disk_driver::r#match", "event": "ok""#);
 }
 
 fn a_program_under_tests_may_have_no_heap(project: &Project) {
@@ -207,47 +229,6 @@ fn a_linker_script_that_discards_the_tests_is_named(project: &Project) {
     );
     let run = project.cargo("test");
     run.exits(2).says("KEEP(*(kharness_tests))");
-}
-
-#[test]
-fn libtests_arguments_work() {
-    let test = |words: &str| {
-        let mut cargo = cargo(&checkout("examples/aarch64"));
-        Run::of(cargo.args(["test", "--"]).args(words.split(' ')))
-    };
-    for (words, code, says) in [
-        (
-            "a_copy no_error",
-            0,
-            "=== 3 tests passed, 0 failed, 0 skipped",
-        ),
-        ("--exact a_copy", 0, "running 0 tests"),
-        (
-            "--skip planted --test-threads 1",
-            0,
-            "=== 5 tests passed, 0 failed, 1 skipped",
-        ),
-        (
-            "--ignored --skip hangs --skip leaks",
-            1,
-            "=== 0 tests passed, 2 failed, 0 skipped",
-        ),
-        ("planted", 0, "=== 1 tests passed, 0 failed, 5 skipped"),
-        ("--list planted", 0, "tests::planted::fails: test\n"),
-        ("--list", 0, "\n12 tests, 0 benchmarks"),
-        ("--category nonsense", 2, "no test has the category"),
-        // What rust-analyzer's button runs.
-        (
-            "tests::planted::fails --exact --nocapture --include-ignored",
-            1,
-            "left:  3",
-        ),
-    ] {
-        test(words).exits(code).says(says);
-    }
-    let listed = test("--list --format terse --ignored");
-    assert_eq!(listed.exits(0).stdout.lines().count(), 5, "{listed}");
-    assert!(!test("--format terse").exits(0).stdout.contains("... ok"));
 }
 
 #[test]
