@@ -35,14 +35,21 @@ pub struct Fault<'a> {
 pub fn on_panic(info: &PanicInfo) {
     if crate::ENABLED && platform::active().is_some() {
         report_panic(info);
+    } else if crate::ENABLED {
+        runner::early_panic::record_panic(info);
     }
 }
 
 /// Reports a CPU exception. Like [`on_panic`], it returns only when no run is active.
 #[inline(always)]
 pub fn on_fault(fault: Fault) {
+    if crate::ENABLED {
+        runner::early_panic::reset_if_stack_is_gone();
+    }
     if crate::ENABLED && platform::active().is_some() {
         report_fault(fault);
+    } else if crate::ENABLED {
+        runner::early_panic::record_fault(fault.name, fault.pc, fault.address);
     }
 }
 

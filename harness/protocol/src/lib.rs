@@ -2,6 +2,7 @@
 #![no_std]
 
 pub mod boot_conf;
+pub mod early_crash;
 pub mod event;
 pub mod frame;
 pub mod phrase;

@@ -1,5 +1,6 @@
 //! The runner: set-up, body, cleanup, teardown and ledgers for each test.
 
+pub mod early_panic;
 mod hosted;
 #[cfg(feature = "remote")]
 pub mod remote;

@@ -68,6 +68,8 @@ pub struct CpuState {
     /// The call that `stack` lacks if the innermost function has made no frame yet. An emulator
     /// often stops just there.
     pub caller_at_entry: Option<u64>,
+    /// Its stack pointer.
+    pub stack_pointer: Option<u64>,
     /// Words on its state, such as "halted" or "interrupts off".
     pub remarks: Vec<&'static str>,
 }
@@ -138,7 +140,10 @@ pub trait Inspector {
     /// Stops the CPUs and says where each one is. Empty if the machine is gone.
     fn cpus(&mut self) -> Vec<CpuState>;
 
-    /// Reads up to `count` words of `size` bytes from a kernel that [`Self::cpus`] has stopped.
+    /// Where the first CPU is. It is not stopped.
+    fn program_counter(&mut self) -> Option<u64>;
+
+    /// Reads up to `count` words of `size` bytes, at an address as the first CPU sees it.
     fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64>;
 
     /// Records exceptions from the next reset on, if the machine can, and says whether it does.

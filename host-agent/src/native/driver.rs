@@ -11,6 +11,7 @@ use kharness_protocol::request::{OrdersFrame, Request};
 use super::attempt::{Attempt, Job};
 use super::decoder::Piece;
 use super::defmt::Defmt;
+use super::early_crash;
 use super::flight::{Flight, Suspended};
 use super::note::Note;
 use super::post_mortem::{self, Death, MOST_TIMEOUTS};
@@ -29,6 +30,11 @@ const AFTER_END: Duration = Duration::from_millis(300);
 const NAP: Duration = Duration::from_micros(100);
 /// How long orders may go unheeded on a noisy line before they are sent again.
 const RESEND_AFTER: Duration = Duration::from_millis(300);
+
+/// How long a boot takes before its memory is searched for a crash, and the longest pause between
+/// two such looks. A usual boot is over before the first.
+const EARLY_CRASH_LOOKS: (Duration, Duration) =
+    (Duration::from_millis(250), Duration::from_secs(2));
 
 /// What became of a boot, and of those that followed it for restarts.
 #[derive(Default)]
@@ -126,7 +132,8 @@ impl<'a> Driver<'a> {
                 .and_then(|()| self.fly(&mut flight, stop, tell));
             self.read_console(&mut flight, None);
             flight.transcript.close();
-            self.halted = flight.transcript.state == State::Halted;
+            // A look at a dead kernel pauses the machine, which only a plain reset undoes.
+            self.halted = flight.transcript.state == State::Halted && matches!(death, Ok(None));
             let mut messages = flight.harvest(true);
             let unfinished = flight.transcript.unfinished();
             let blamed;
@@ -240,6 +247,7 @@ impl<'a> Driver<'a> {
             sent: deadline_from,
             resent: false,
         };
+        let (mut looked, mut look_after) = (deadline_from, EARLY_CRASH_LOOKS.0);
         while !stop() {
             let limit = self.limit(flight);
             if flight.transcript.state == State::Booting && deadline_from.elapsed() >= limit {
@@ -303,6 +311,13 @@ impl<'a> Driver<'a> {
                 _ if flight.transcript.is_over() => return Ok(None),
                 Reading::Stopped(stop) => return Ok(Some(Death::Stopped(stop))),
                 _ if is_overdue => return Ok(Some(Death::Silent(limit))),
+                Reading::Quiet if state == State::Booting && looked.elapsed() >= look_after => {
+                    if !self.options.gdb && self.early_crash().is_some() {
+                        return Ok(Some(Death::EarlyCrash));
+                    }
+                    (looked, look_after) =
+                        (Instant::now(), EARLY_CRASH_LOOKS.1.min(2 * look_after));
+                }
                 Reading::Bytes(_) if state == State::Running => std::thread::sleep(NAP),
                 _ => {}
             }
@@ -377,6 +392,13 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    /// The crash that the kernel has recorded before the run, if there is one.
+    fn early_crash(&mut self) -> Option<Note> {
+        let (note, slide) = early_crash::read(self.machine.inspector()?, &self.kernel.elf)?;
+        self.slide = slide;
+        Some(note)
+    }
+
     /// Pins a death on the test that was running, or else on the boot.
     fn inquest(&mut self, death: Death, flight: &mut Flight, boot: &mut Boot) -> Option<Attempt> {
         let transcript = &mut flight.transcript;
@@ -389,6 +411,11 @@ impl<'a> Driver<'a> {
         if transcript.state == State::Ended && orderly && !crashed {
             return None;
         }
+        let early_crash = transcript
+            .hello
+            .is_none()
+            .then(|| self.early_crash())
+            .flatten();
         let (elf, slide) = (&self.kernel.elf, self.slide);
         let mut describe =
             |when| post_mortem::describe(death, when, &mut *self.machine, elf, slide);
@@ -399,6 +426,7 @@ impl<'a> Driver<'a> {
                 _ => (None, "between tests, with no end record"),
             };
             boot.stillborn = stillborn;
+            transcript.outside.notes.extend(early_crash);
             transcript.outside.notes.push(describe(when));
             return None;
         };
@@ -407,6 +435,7 @@ impl<'a> Driver<'a> {
             return None;
         }
         let mut evidence = transcript.take_evidence(position);
+        evidence.notes.extend(early_crash);
         if transcript.running().is_some() {
             evidence.notes.push(describe("during the test"));
         } else {
@@ -421,7 +450,7 @@ impl<'a> Driver<'a> {
         let status = match death {
             Death::Silent(_) | Death::Endless(_) => Status::TimedOut,
             Death::Interrupted => Status::NotRun,
-            Death::Stopped(_) => Status::Crashed,
+            Death::Stopped(_) | Death::EarlyCrash => Status::Crashed,
         };
         Some(Attempt {
             reset: matches!(death, Death::Stopped(Stop::Reset)),

@@ -8,12 +8,14 @@ mod attempt;
 pub mod decoder;
 mod defmt;
 mod driver;
+mod early_crash;
 mod flight;
 mod note;
 mod post_mortem;
 mod render;
 pub mod replay;
 mod schedule;
+mod stack_overflow;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -283,7 +285,8 @@ impl Session<'_> {
 fn cannot_boot(tally: &Tally, mut evidence: Evidence) -> Error {
     let mut cause = String::from("the kernel never started its tests");
     for finding in tally.findings(&mut evidence) {
-        cause = format!("{cause}\n{}", finding.message);
+        let place = finding.place.map(|place| format!("{place}: "));
+        cause = format!("{cause}\n{}{}", place.unwrap_or_default(), finding.message);
     }
     let mut help = "check that it boots and reaches `kharness::run`; --print-qemu shows the command, and --boot-timeout gives it longer";
     let console = evidence.log.take();

@@ -7,6 +7,8 @@ use kharness_protocol::trail::{self, Round};
 use object::{Object, ObjectSymbol};
 
 use super::note::Note;
+use super::stack_overflow;
+use crate::config::Arch;
 use crate::image::elf::Elf;
 use crate::machine::{FirstException, Machine, Stop};
 use crate::symbols;
@@ -26,6 +28,8 @@ pub enum Death {
     Silent(Duration),
     /// A test with this timeout went on making progress for [`MOST_TIMEOUTS`] times as long.
     Endless(Duration),
+    /// It has recorded a crash that came before the run, and its handler has not ended the machine.
+    EarlyCrash,
     /// The user has had enough.
     Interrupted,
 }
@@ -38,19 +42,27 @@ pub fn describe(
     elf: &Elf,
     slide: u64,
 ) -> Note {
+    let cpus = machine.inspector().map(|inspector| inspector.cpus());
+    let cpus = cpus.unwrap_or_default();
+    if let Some(stack_pointer) = cpus.first().and_then(|cpu| cpu.stack_pointer)
+        && let Some(inspector) = machine.inspector()
+        && let Some(overflow) = stack_overflow::find(inspector, elf, stack_pointer)
+    {
+        return overflow;
+    }
     let mut note = Note::problem(&match death {
         Death::Interrupted => format!("the run was interrupted {when}"),
         Death::Silent(limit) => format!("timed out: no progress for {limit:?} {when}"),
         Death::Endless(timeout) => format!(
             "timed out: the test still makes progress after {MOST_TIMEOUTS} times its timeout of {timeout:?}; if it needs that long, raise its `timeout_ms`"
         ),
-        Death::Stopped(stop @ Stop::Reset) => {
+        Death::EarlyCrash => "this happened before the call of `kharness::run`".into(),
+        Death::Stopped(stop @ Stop::Reset) if elf.arch().is_some_and(Arch::is_x86) => {
             format!("{stop} {when} (a triple fault, or a reset on request)")
         }
         Death::Stopped(stop) => format!("{stop} {when}"),
     });
-    let cpus = machine.inspector().map(|inspector| inspector.cpus());
-    for (number, mut cpu) in cpus.into_iter().flatten().enumerate() {
+    for (number, mut cpu) in cpus.into_iter().enumerate() {
         if cpu
             .stack
             .first()

@@ -83,7 +83,7 @@ impl Worker<'_> {
                 tell(failed_boots.drain(..).map(Message::Outside).collect());
                 continue;
             }
-            let hung = matches!(boot.stillborn, Some(Death::Silent(_)));
+            let hung = matches!(boot.stillborn, Some(Death::Silent(_) | Death::EarlyCrash));
             if hung || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
                 tell(vec![Message::CannotBoot(boot.outside)]);
                 return Ok(());

@@ -24,3 +24,4 @@ mod selection;
 mod signals;
 mod targets;
 mod tools;
+mod unreported_crashes;

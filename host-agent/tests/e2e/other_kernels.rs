@@ -193,7 +193,7 @@ fn the_harness_fits_its_budget_on_a_cortex_m3() {
     let [flash, ram] = [0, 1].map(|kind| with[kind] - without[kind]);
     println!("the harness takes {flash} bytes of flash and {ram} of RAM");
     assert!(
-        (8 * 1024..=16 * 1024).contains(&flash),
+        (8 * 1024..=20 * 1024).contains(&flash),
         "{flash} bytes of flash"
     );
     assert!((1024..=2 * 1024).contains(&ram), "{ram} bytes of RAM");

@@ -14,6 +14,7 @@ const LARGEST_FRAME: u64 = 64 * 1024;
 struct Dialect {
     pc: &'static str,
     frame_pointer: &'static str,
+    stack_pointer: &'static str,
     link: Link,
     word: u64,
     /// From a frame pointer to the caller's, in words. The return address follows it.
@@ -22,7 +23,7 @@ struct Dialect {
 
 /// Where a call leaves its return address.
 enum Link {
-    OnStack(&'static str),
+    OnStack,
     InRegister(&'static str),
 }
 
@@ -30,20 +31,23 @@ const DIALECTS: [Dialect; 5] = [
     Dialect {
         pc: "RIP=",
         frame_pointer: "RBP=",
-        link: Link::OnStack("RSP="),
+        stack_pointer: "RSP=",
+        link: Link::OnStack,
         word: 8,
         record: 0,
     },
     Dialect {
         pc: "EIP=",
         frame_pointer: "EBP=",
-        link: Link::OnStack("ESP="),
+        stack_pointer: "ESP=",
+        link: Link::OnStack,
         word: 4,
         record: 0,
     },
     Dialect {
         pc: " PC=",
         frame_pointer: "X29=",
+        stack_pointer: " SP=",
         link: Link::InRegister("X30="),
         word: 8,
         record: 0,
@@ -51,6 +55,7 @@ const DIALECTS: [Dialect; 5] = [
     Dialect {
         pc: "R15=",
         frame_pointer: "R07=",
+        stack_pointer: "R13=",
         link: Link::InRegister("R14="),
         word: 4,
         record: 0,
@@ -58,6 +63,7 @@ const DIALECTS: [Dialect; 5] = [
     Dialect {
         pc: " pc ",
         frame_pointer: "x8/s0",
+        stack_pointer: "x2/sp",
         link: Link::InRegister("x1/ra"),
         word: 8,
         record: -2,
@@ -77,6 +83,26 @@ pub fn cpus(monitor: &mut Monitor) -> io::Result<Vec<CpuState>> {
         .as_array()
         .map_or(0, Vec::len);
     (0..count).map(|cpu| inspect(monitor, cpu)).collect()
+}
+
+/// The CPU whose registers QEMU printed before it aborted, as it does when a Cortex-M locks up.
+pub fn cpu_at_abort(stderr: &str) -> Option<CpuState> {
+    let registers = stderr.split_once("qemu: fatal:")?.1;
+    DIALECTS.iter().find_map(|dialect| {
+        Some(CpuState {
+            stack: vec![number_after(registers, dialect.pc)?],
+            stack_pointer: number_after(registers, dialect.stack_pointer),
+            ..CpuState::default()
+        })
+    })
+}
+
+/// Where the first CPU is, which runs on.
+pub fn program_counter(monitor: &mut Monitor) -> Option<u64> {
+    let registers = monitor.human("info registers", 0).ok()?;
+    DIALECTS
+        .iter()
+        .find_map(|it| number_after(&registers, it.pc))
 }
 
 /// Up to `count` words of `size` bytes, at an address as `cpu` sees it.
@@ -105,12 +131,14 @@ fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
     };
     // A halted CPU is already past its instruction.
     state.stack.push(pc.wrapping_sub(halted.into()));
+    state.stack_pointer = number_after(&registers, dialect.stack_pointer);
     let mut read_pair = |address| match words(monitor, cpu, address, 2, dialect.word)[..] {
         [first, second] => Some((first, second)),
         _ => None,
     };
     let returns_to = match dialect.link {
-        Link::OnStack(label) => number_after(&registers, label)
+        Link::OnStack => state
+            .stack_pointer
             .and_then(&mut read_pair)
             .map(|pair| pair.0),
         Link::InRegister(label) => number_after(&registers, label),

@@ -335,7 +335,13 @@ impl Inspector for Qemu<'_> {
     fn cpus(&mut self) -> Vec<CpuState> {
         let running = self.running.as_mut().filter(|running| !running.exited);
         let cpus = running.map(|running| inspect::cpus(&mut running.monitor));
-        cpus.and_then(Result::ok).unwrap_or_default()
+        let cpus = cpus.and_then(Result::ok);
+        cpus.unwrap_or_else(|| Vec::from_iter(inspect::cpu_at_abort(&self.stderr())))
+    }
+
+    fn program_counter(&mut self) -> Option<u64> {
+        let running = self.running.as_mut().filter(|running| !running.exited)?;
+        inspect::program_counter(&mut running.monitor)
     }
 
     fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64> {
