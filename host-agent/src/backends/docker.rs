@@ -170,11 +170,8 @@ impl Backend for Container {
     }
 
     fn restart(&mut self, deadline: Deadline) -> Result<()> {
-        docker(
-            &["restart", "-t", "0", &self.name],
-            "look at the engine's log",
-            deadline,
-        )?;
+        let help = "look at the engine's log";
+        docker(&["restart", "-t", "0", &self.name], help, deadline)?;
         self.earlier_log += &self.client.stop();
         self.client = BackgroundProgram::start(command(&["attach", &self.name]))?;
         Ok(())
@@ -191,15 +188,9 @@ struct Remover(Child);
 impl Remover {
     fn start(name: &str) -> Result<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args([
-            "-c",
-            r#"read -r line; exec docker rm --force --volumes "$0""#,
-            name,
-        ]);
-        shell
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
+        let script = r#"read -r line; exec docker rm --force --volumes "$0""#;
+        shell.args(["-c", script, name]).stdin(Stdio::piped());
+        shell.stdout(Stdio::null()).stderr(Stdio::null());
         // Ctrl-C must not reach it.
         let spawned = os::in_own_group(&mut shell).spawn();
         spawned

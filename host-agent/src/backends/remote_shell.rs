@@ -37,14 +37,8 @@ impl<F: Fn(&[&str], bool) -> Command> RemoteShell<F> {
             true => r#"cat >"$1" && { [ ! -f "$1" ] || chmod +x -- "$1"; }"#,
             false => r#"cat >"$1""#,
         };
-        self.transfer(
-            "write",
-            script,
-            path,
-            Some(file.content),
-            &mut io::sink(),
-            deadline,
-        )
+        let (input, output) = (Some(file.content), &mut io::sink());
+        self.transfer("write", script, path, input, output, deadline)
     }
 
     pub fn read_file(&self, path: &str, content: &mut dyn Write, deadline: Deadline) -> Result<()> {
@@ -80,13 +74,10 @@ impl<F: Fn(&[&str], bool) -> Command> RemoteShell<F> {
         deadline: Deadline,
     ) -> Result<i32> {
         let mark = format!("kharness-{:032x}:", fastrand::u128(..));
-        let mut client = self.0(
-            &[&["sh", "-c", FRAME, &mark], words].concat(),
-            input.is_some(),
-        );
-        let nothing = &mut io::empty();
+        let framed = [&["sh", "-c", FRAME, &mark], words].concat();
+        let (has_input, nothing) = (input.is_some(), &mut io::empty());
         let input: &mut dyn Read = input.map_or(nothing, |input| input);
-        let mut client = start_program(&mut client)?;
+        let mut client = start_program(&mut self.0(&framed, has_input))?;
         let mut stdout = Unframer::new(&mark, streams.stdout);
         let mut stderr = Unframer::new(&mark, streams.stderr);
         loop {
@@ -116,10 +107,8 @@ impl<F: Fn(&[&str], bool) -> Command> RemoteShell<F> {
         // As a group, 1 would mean every process.
         if process > 1 {
             let deadline = Deadline::despite_interrupts(Duration::from_secs(10));
-            let _ = output_of(
-                &mut self.0(&["sh", "-c", KILL, &process.to_string()], false),
-                deadline,
-            );
+            let mut kill = self.0(&["sh", "-c", KILL, &process.to_string()], false);
+            let _ = output_of(&mut kill, deadline);
         }
     }
 }

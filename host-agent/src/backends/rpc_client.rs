@@ -25,6 +25,9 @@ use crate::symbols::Symbols;
 const MIN_RESEND_DELAY: Duration = Duration::from_millis(30);
 const MAX_RESEND_DELAY: Duration = Duration::from_secs(1);
 
+/// The state and the bytes that answer a call.
+pub(super) type Reply = (State, Vec<u8>);
+
 /// Why a kernel will answer no more calls.
 #[derive(Clone, Copy)]
 enum End {
@@ -152,14 +155,14 @@ impl RpcClient {
             .map_err(|error| error.with_detail(&self.console.last_lines()))
     }
 
-    /// Gives the reply's state and bytes. `what` is what the user is waiting for.
+    /// Makes one call. `what` is what the user is waiting for.
     pub fn call(
         &mut self,
         verb: Verb,
         bytes: &[u8],
         what: &str,
         deadline: Deadline,
-    ) -> Result<(State, Vec<u8>)> {
+    ) -> Result<Reply> {
         self.number = self.number.checked_add(1).unwrap_or(1);
         let reply = self.exchange(verb, bytes, what, deadline);
         if reply.is_err() {
@@ -171,17 +174,13 @@ impl RpcClient {
     }
 
     fn send(&self, verb: Verb, bytes: &[u8]) -> Result<()> {
-        let number = self.number;
-        let buffer = &mut [0; _];
-        let frame = frame::encode(
-            &Call {
-                number,
-                verb,
-                bytes,
-            },
-            self.key,
-            buffer,
-        );
+        let (number, buffer) = (self.number, &mut [0; _]);
+        let call = Call {
+            number,
+            verb,
+            bytes,
+        };
+        let frame = frame::encode(&call, self.key, buffer);
         self.console.send(frame.expect("a chunk fits"))
     }
 
@@ -191,7 +190,7 @@ impl RpcClient {
         bytes: &[u8],
         what: &str,
         deadline: Deadline,
-    ) -> Result<(State, Vec<u8>)> {
+    ) -> Result<Reply> {
         let (mut sent, mut tries) = (Instant::now(), 0);
         loop {
             if let Some(reply) = self.take_reply(what)? {
@@ -219,16 +218,13 @@ impl RpcClient {
         }
     }
 
-    fn take_reply(&self, what: &str) -> Result<Option<(State, Vec<u8>)>> {
+    fn take_reply(&self, what: &str) -> Result<Option<Reply>> {
         let mut received = lock(&self.received);
         let is_ours = |(number, state, _): &mut (u32, State, Vec<u8>)| {
             *number == self.number && (*number > 0 || matches!(state, State::Booted { .. }))
         };
-        let (reply, end, has_notes) = (
-            received.reply.take_if(is_ours),
-            received.end,
-            !received.notes.is_empty(),
-        );
+        let reply = received.reply.take_if(is_ours);
+        let (end, has_notes) = (received.end, !received.notes.is_empty());
         drop(received);
         match (end, reply) {
             (Some(End::NoCommands), _) => Err(Error::usage(

@@ -195,21 +195,18 @@ fn await_boot(login: &Login, console: Option<&Console>, deadline: Deadline) -> R
 
 impl Backend for Remote {
     fn execute(&mut self, words: &[&str], streams: Streams, deadline: Deadline) -> Result<i32> {
-        self.session(deadline)
-            .shell()
-            .execute(words, streams, deadline)
+        let ssh = self.session(deadline);
+        ssh.shell().execute(words, streams, deadline)
     }
 
     fn write_file(&mut self, path: &str, file: Upload, deadline: Deadline) -> Result<()> {
-        self.session(deadline)
-            .shell()
-            .write_file(path, file, deadline)
+        let ssh = self.session(deadline);
+        ssh.shell().write_file(path, file, deadline)
     }
 
     fn read_file(&mut self, path: &str, content: &mut dyn Write, deadline: Deadline) -> Result<()> {
-        self.session(deadline)
-            .shell()
-            .read_file(path, content, deadline)
+        let ssh = self.session(deadline);
+        ssh.shell().read_file(path, content, deadline)
     }
 
     fn restart(&mut self, deadline: Deadline) -> Result<()> {

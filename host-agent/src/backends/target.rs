@@ -12,7 +12,6 @@ use super::{
     Backend, Capability, Console, Deadline, EXECUTE_TIMEOUT, Launcher, Output, Sftp, Ssh, Streams,
     local_file, lock,
 };
-use crate::clipped::Clipped;
 use crate::error::{Error, Result};
 use crate::shell;
 
@@ -109,10 +108,7 @@ impl Target {
         let mut output = Output::default();
         let ended = output.fill(|streams| self.stream(words, streams, timeout));
         if self.test_log.is_some() {
-            let mut text = Clipped::default();
-            text.push(&output.stdout);
-            text.push(&output.stderr);
-            self.log(&text.take());
+            self.log(&output.clipped_text());
             if output.code != 0 {
                 self.log(&format!("(exit code {})", output.code));
             }

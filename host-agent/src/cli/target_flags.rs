@@ -66,23 +66,15 @@ impl Chosen {
 
     /// The user's files, which no report may overwrite.
     pub fn inputs(&self) -> Vec<PathBuf> {
-        let archive = self.options.docker_image.as_ref().map(PathBuf::from);
-        let TargetOptions {
-            linux_kernel,
-            linux_initrd,
-            linux_disk,
-            kernel_image,
-            ssh_key,
-            ..
-        } = &self.options;
-        let files = [
-            linux_kernel,
-            linux_initrd,
-            linux_disk,
-            kernel_image,
-            ssh_key,
+        let target = &self.options;
+        let archive = target.docker_image.as_ref().map(PathBuf::from);
+        let linux = [
+            &target.linux_kernel,
+            &target.linux_initrd,
+            &target.linux_disk,
         ];
-        let files = files.into_iter().chain([&archive, &self.settings.file]);
+        let others = [&target.kernel_image, &target.ssh_key, &self.settings.file];
+        let files = linux.into_iter().chain(others).chain([&archive]);
         files.flatten().cloned().collect()
     }
 }

@@ -23,19 +23,16 @@ impl From<os::Reading> for Reading {
 /// A simulator, or any other program, as a [`Machine`]. It reads our standard input.
 #[derive(Debug)]
 pub struct Process {
-    program: OsString,
-    arguments: Vec<OsString>,
+    /// The program, then its arguments. It is never empty.
+    command: Vec<OsString>,
     child: Option<Child>,
 }
 
 impl Process {
     /// A machine that has not started yet, from a program and its arguments.
     pub fn new(command: Vec<OsString>) -> Self {
-        let mut words = command.into_iter();
-        let (program, arguments) = (words.next().unwrap_or_default(), words.collect());
         Self {
-            program,
-            arguments,
+            command,
             child: None,
         }
     }
@@ -48,15 +45,15 @@ impl Machine for Process {
 
     fn reset(&mut self) -> Result<()> {
         self.child = None;
-        let mut command = Command::new(&self.program);
-        crate::bazel::hide_from(command.args(&self.arguments));
+        let mut command = Command::new(&self.command[0]);
+        crate::bazel::hide_from(command.args(&self.command[1..]));
         // Outside the terminal's own process group, a read of it would suspend the program.
         if io::stdin().is_terminal() {
             command.stdin(Stdio::null());
         }
         let child = Child::spawn(command, Capture::Merged).map_err(|error| {
             Error::cannot_run(
-                format!("cannot start {}: {error}", self.program.display()),
+                format!("cannot start {}: {error}", self.command[0].display()),
                 "name a program that this host can execute, by its path if it is not in PATH",
             )
         })?;
@@ -72,7 +69,7 @@ impl Machine for Process {
             .read(buffer, timeout)
             .map(Reading::from)
             .map_err(|error| {
-                let cause = format!("cannot read from {}: {error}", self.program.display());
+                let cause = format!("cannot read from {}: {error}", self.command[0].display());
                 Error::cannot_run(cause, "run it by itself to see what it does")
             })
     }

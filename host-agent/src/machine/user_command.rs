@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::clipped::Clipped;
 use crate::error::{Error, Result};
 use crate::os::{Deadline, output_of};
 
@@ -33,10 +32,8 @@ impl UserCommand {
 
     /// Runs it to its end, even after Ctrl-C, and whatever comes of it.
     pub(super) fn clean_up(&self, image: Option<&Path>) {
-        let _ = output_of(
-            &mut self.shell(image),
-            Deadline::despite_interrupts(TIMEOUT / 10),
-        );
+        let deadline = Deadline::despite_interrupts(TIMEOUT / 10);
+        let _ = output_of(&mut self.shell(image), deadline);
     }
 
     /// Runs it to its end.
@@ -45,11 +42,8 @@ impl UserCommand {
         if output.code == 0 {
             return Ok(());
         }
-        let mut said = Clipped::default();
-        said.push(&output.stdout);
-        said.push(&output.stderr);
         let cause = format!("{} exited with code {}", self.key, output.code);
         let help = "check that the device is connected, and try the command by hand";
-        Err(Error::cannot_run(cause, help).with_detail(&said.take()))
+        Err(Error::cannot_run(cause, help).with_detail(&output.clipped_text()))
     }
 }

@@ -41,14 +41,9 @@ impl Deadline {
 
     /// This deadline, or one `limit` from now if that comes first.
     pub fn within(self, limit: Duration) -> Self {
-        if limit < self.left() {
-            Self {
-                start: Instant::now(),
-                limit,
-                ..self
-            }
-        } else {
-            self
+        match limit < self.left() {
+            true => Self { limit, ..self }.renewed(),
+            false => self,
         }
     }
 

@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
 
 use super::{Capture, Child, Deadline};
+use crate::clipped::Clipped;
 use crate::error::{Error, Result};
 
 /// The most that is collected from each stream.
@@ -85,17 +86,20 @@ impl Output {
 
     /// Standard output as text, or an error unless the exit code is 0.
     pub fn success(&self) -> Result<String> {
-        match self.code {
-            0 => Ok(self.text()),
-            code => Err(Error::cannot_run(
-                format!(
-                    "the command exited with code {code}\n{}",
-                    self.stderr_text()
-                )
-                .trim_end(),
-                "read `code` in place of `success()` if it may fail",
-            )),
+        if self.code == 0 {
+            return Ok(self.text());
         }
+        let cause = format!("the command exited with code {}", self.code);
+        let help = "read `code` in place of `success()` if it may fail";
+        Err(Error::cannot_run(cause, help).with_detail(&self.stderr_text()))
+    }
+
+    /// Standard output and then standard error, cut to a length that a log can hold.
+    pub(crate) fn clipped_text(&self) -> String {
+        let mut text = Clipped::default();
+        text.push(&self.stdout);
+        text.push(&self.stderr);
+        text.take()
     }
 
     pub(crate) fn collect(run: impl FnOnce(Streams) -> Result<i32>) -> Result<Self> {
@@ -119,10 +123,8 @@ struct Limited<'a>(&'a mut Vec<u8>);
 impl Write for Limited<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > LIMIT {
-            let limit = LIMIT >> 20;
-            return Err(io::Error::other(format!(
-                "the command printed over {limit} MiB"
-            )));
+            let why = format!("the command printed over {} MiB", LIMIT >> 20);
+            return Err(io::Error::other(why));
         }
         self.0.write(bytes)
     }

@@ -216,11 +216,9 @@ fn run_body(
         let problem = panics::catch(|| body(&target).map(Finding::problem));
         let _ = report.send((problem.unwrap_or_else(Some), deadline.has_passed()));
     });
-    outcome.findings.extend(
-        spawned
-            .err()
-            .map(|error| Finding::problem(error.to_string())),
-    );
+    if let Err(error) = spawned {
+        outcome.findings.push(Finding::problem(error.to_string()));
+    }
     let (problem, is_late) = loop {
         let wait = deadline.tick("the test");
         match ended.recv_timeout(*wait.as_ref().unwrap_or(&TIMEOUT_GRACE)) {
@@ -231,18 +229,16 @@ fn run_body(
         }
     };
     outcome.time = began.elapsed();
-    if let Some(how) = os::attempt_to_end() {
-        outcome.status = Status::Crashed;
-        outcome.findings.push(Finding::problem(how));
-    } else if is_late && os::interrupted() {
-        outcome
-            .findings
-            .push(Finding::problem("the run was interrupted"));
-    } else if is_late {
-        outcome.status = Status::TimedOut;
-        outcome.findings.push(Finding::problem(format!(
-            "it did not end within {timeout:?}"
-        )));
-    }
+    let why;
+    (outcome.status, why) = match (os::attempt_to_end(), is_late) {
+        (Some(how), _) => (Status::Crashed, how.to_owned()),
+        (None, false) => return outcome.findings.extend(problem),
+        _ if os::interrupted() => (Status::Failed, "the run was interrupted".into()),
+        _ => (
+            Status::TimedOut,
+            format!("it did not end within {timeout:?}"),
+        ),
+    };
+    outcome.findings.push(Finding::problem(why));
     outcome.findings.extend(problem);
 }
