@@ -20,9 +20,8 @@ pub(super) fn record(
     machines: &mut MachineFactory,
     run: impl FnOnce(&MachineFactory) -> Result<()>,
 ) -> Result<Coverage> {
-    let accel = plan.settings.accel.as_deref().unwrap_or("tcg");
     let launch = match machines {
-        MachineFactory::Qemu(launch) if accel.starts_with("tcg") => launch,
+        MachineFactory::Qemu(launch) if launch.allows_tcg() => launch,
         _ => {
             let cause = "coverage comes from QEMU's translator, which this run does not use";
             return Err(Error::usage(cause, "run in QEMU, and give --accel tcg"));
@@ -46,7 +45,7 @@ pub(super) fn record(
     let recorder = Recorder::start().map_err(unrecorded)?;
     let version = shell::version_of(launch.program.as_ref(), "--version");
     let (option, arguments) = recorder.qemu_arguments(&version.unwrap_or_default());
-    launch.emulate_with(format!("{accel}{option}"), arguments);
+    launch.tune_tcg(option, arguments);
     run(machines)?;
     let trace = recorder.finish().map_err(unrecorded)?;
 

@@ -28,6 +28,13 @@ pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
         let paths = [path, &files.image].map(|path| path.to_string_lossy());
         command = shell::join(["kharness", "disk", &paths[0], &paths[1]]) + " && ";
     }
+    if let Some(offset) = launch.header_to_hide {
+        let copy = path.with_added_extension("pvh");
+        let [from, to] = [&files.image, &copy].map(|path| shell::join([path.to_string_lossy()]));
+        let patch = format!("dd if=/dev/zero of={to} bs=1 count=1 seek={offset} conv=notrunc");
+        command += &format!("cat {from} > {to} && {patch} status=none && ");
+        files.image = copy;
+    }
     let mut words = vec![launch.program.clone().into_os_string(), "-no-reboot".into()];
     words.extend(launch.arguments(&files));
     Ok(command + &shell::join(words.iter().map(|word| word.to_string_lossy())))

@@ -51,6 +51,7 @@ fn a_run_that_cannot_be_recorded_says_so_and_leaves_no_old_file() {
     let path = folder.path().join("lcov.info");
     for (arguments, advice) in [
         (&["--accel", "kvm"][..], "--accel tcg"),
+        (&["--", "-enable-kvm"], "--accel tcg"),
         (&["first", "--", "-D", "/dev/null"], "leave -d and -D out"),
     ] {
         fs::write(&path, "stale").unwrap();

@@ -189,6 +189,8 @@ fn a_pvh_kernel_that_has_a_multiboot_header_too_boots() {
     let kernel = foreign_kernel(folder.path());
     let before = fs::read(&kernel).unwrap();
     run(&kernel, &[]).exits(0).test("entered").is("passed");
+    let by_hand = printed(&kernel, "--accel tcg");
+    Run::of(clean_command("sh").args(["-c", &by_hand])).says("ok 1 - entered");
     assert!(fs::read(&kernel).unwrap() == before);
 }
 

@@ -38,13 +38,13 @@ impl Guest<'_> {
             _ => "virt",
         };
         let machine = settings.machine.as_deref().unwrap_or(usual);
-        if let Some(accel) = &settings.accel {
-            line.default_accelerator(accel);
+        if line.accelerators.is_empty() {
+            line.accelerators.extend(settings.accel.clone());
         }
         line.default_machine(machine);
-        line.default_accelerator(match line.user_gives(&NEED_TCG) {
-            true => "tcg",
-            false => default_accel(self.arch),
+        line.default_accelerator = Some(match line.user_gives(&NEED_TCG) {
+            true => "tcg".into(),
+            false => default_accel(self.arch).into(),
         });
 
         // Any other board has the processors and the memory that it has.

@@ -16,7 +16,9 @@ const CONSOLE: &str = "chardev:console";
 pub struct CommandLine {
     /// The program.
     pub program: PathBuf,
-    /// The values for `-accel`, however they were spelled. QEMU takes the first that works.
+    /// The accelerator if the user chooses none. With `None`, QEMU takes TCG.
+    pub default_accelerator: Option<String>,
+    /// The user's accelerators, however they were spelled. QEMU takes the first that works.
     pub accelerators: Vec<String>,
     ours: Vec<OsString>,
     /// Each of the user's other options, in one spelling, with its value.
@@ -28,6 +30,7 @@ impl CommandLine {
     pub fn new(program: PathBuf, arguments: &[String]) -> Self {
         let mut line = Self {
             program,
+            default_accelerator: None,
             accelerators: Vec::new(),
             ours: Vec::new(),
             users: Vec::new(),
@@ -118,13 +121,6 @@ impl CommandLine {
         }
     }
 
-    /// Sets the accelerator, unless one is set.
-    pub fn default_accelerator(&mut self, accel: &str) {
-        if self.accelerators.is_empty() {
-            self.accelerators.push(accel.into());
-        }
-    }
-
     /// Sets the size of memory, unless the user's memory backend does. A later `-m` replaces it.
     pub fn default_memory(&mut self, mebibytes: u32) {
         if !self.user_sets("-machine", "memory-backend=") {
@@ -152,7 +148,8 @@ impl CommandLine {
 
     /// Whether QEMU is sure to use TCG, its own translator, and not the host's processor.
     pub fn is_tcg(&self) -> bool {
-        (self.accelerators.first()).is_none_or(|accel| accel.starts_with("tcg"))
+        let first = self.accelerators.first();
+        (first.or(self.default_accelerator.as_ref())).is_none_or(|accel| accel.starts_with("tcg"))
     }
 
     /// Switches to TCG. Its nearest to the CPU model `host` is `max`.
@@ -170,7 +167,11 @@ impl CommandLine {
 
     /// All the options.
     pub fn arguments(&self) -> Vec<OsString> {
-        let accelerators = self.accelerators.iter().flat_map(|accel| ["-accel", accel]);
+        let accelerators = match &self.accelerators[..] {
+            [] => self.default_accelerator.as_slice(),
+            chosen => chosen,
+        };
+        let accelerators = accelerators.iter().flat_map(|accel| ["-accel", accel]);
         let users = self.users.iter();
         let users = users.flat_map(|(flag, value)| std::iter::once(flag).chain(value));
         (accelerators.map(OsString::from))

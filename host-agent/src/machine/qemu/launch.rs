@@ -164,9 +164,15 @@ impl<'a> Launch<'a> {
             && (self.machine.user_flags()).all(|flag| shareable.contains(&flag))
     }
 
-    /// Replaces the accelerator, and adds `arguments` that any number of machines can share.
-    pub fn emulate_with(&mut self, accel: String, arguments: Vec<String>) {
-        self.machine.accelerators = vec![accel];
+    /// Whether the user has chosen TCG, or no accelerator at all.
+    pub fn allows_tcg(&self) -> bool {
+        self.machine.accelerators.is_empty() || self.is_tcg()
+    }
+
+    /// Uses TCG with further `properties`, and adds `arguments` that machines can share.
+    pub fn tune_tcg(&mut self, properties: &str, arguments: Vec<String>) {
+        let tcg = self.machine.accelerators.first().map_or("tcg", |it| it);
+        self.machine.accelerators = vec![format!("{tcg}{properties}")];
         self.machine.add(arguments);
     }
 
