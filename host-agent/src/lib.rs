@@ -22,7 +22,6 @@ mod coverage;
 mod disk;
 pub mod error;
 mod image;
-#[allow(dead_code)]
 mod machine;
 mod native;
 mod os;

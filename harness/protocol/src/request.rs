@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// The link section that holds the block.
 pub const SECTION: &str = "kharness_request";
 
+/// An image that has a link section of this name asks for a machine with a second CPU.
+pub const SECOND_CPU_SECTION: &str = "kharness_races";
+
 /// The block's size and alignment, so that it never straddles two sectors of a disk image.
 pub const BLOCK_SIZE: usize = 256;
 

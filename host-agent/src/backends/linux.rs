@@ -116,7 +116,7 @@ impl Vm {
         let mut monitor = Monitor::attach(&mut qemu).map_err(broken)?;
         let console = Console::start(Box::new(CommandMachine::once(qemu)))?;
 
-        let table = monitor.human("info usernet", 0).unwrap_or_default();
+        let table = monitor.human_command("info usernet", 0).unwrap_or_default();
         let Some(port) = forwarded_port(&table) else {
             // QEMU says why as it exits.
             let ended = deadline.wait_for("QEMU", || console.check_running().map(|()| false));
@@ -143,7 +143,7 @@ impl Vm {
         let mut has_snapshot = false;
         remote.reconnect(deadline, || {
             has_snapshot = monitor
-                .human("savevm fresh", 0)
+                .human_command("savevm fresh", 0)
                 .is_ok_and(|said| said.is_empty());
             Ok(())
         })?;
@@ -157,12 +157,12 @@ impl Vm {
         })
     }
 
-    /// Gives the guest a new life by a command of QEMU's monitor, which is silent if all is well.
+    /// Reboots or restores the guest by a command of QEMU's monitor, which is silent if all is well.
     fn reboot_by(&mut self, command: &'static str, deadline: Deadline) -> Result<()> {
         let monitor = Arc::clone(&self.monitor);
-        let order = move |_: &mut dyn crate::machine::Machine| {
+        let reboot = move |_: &mut dyn crate::machine::Machine| {
             let said = super::lock(&monitor)
-                .human(command, 0)
+                .human_command(command, 0)
                 .unwrap_or_else(|e| e.to_string());
             let error = Error::cannot_run(
                 format!("QEMU's `{command}` failed: {said}"),
@@ -170,7 +170,8 @@ impl Vm {
             );
             said.is_empty().then_some(()).ok_or(error)
         };
-        self.remote.reconnect(deadline, || self.console.boot(order))
+        self.remote
+            .reconnect(deadline, || self.console.boot(reboot))
     }
 }
 
@@ -191,7 +192,11 @@ impl Backend for Vm {
         self.remote.sync(deadline);
         match self.reboot_by("system_reset", deadline) {
             // The guest had turned the power off.
-            Err(_) if super::lock(&self.monitor).human("info status", 0).is_err() => {
+            Err(_)
+                if super::lock(&self.monitor)
+                    .human_command("info status", 0)
+                    .is_err() =>
+            {
                 *self = Self::start(self.options.clone(), deadline)?;
                 Ok(())
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::{Arch, Boot, FILE_NAME, Settings};
 use crate::error::{Error, Result, exit};
-use crate::machine::qemu::default_accel;
+use crate::machine::qemu::{default_accel, uefi_firmware};
 use crate::{shell, uefi};
 
 /// The arguments of `kharness doctor`.
@@ -92,8 +92,8 @@ pub fn run(args: Args) -> Result<u8> {
     let accel = settings.accel.as_deref().unwrap_or(default_accel(chosen));
     diagnosis.note("accelerator", None, Ok(accel.into()));
     let for_uefi = (settings.boot != Some(Boot::Uefi)).then_some("--boot uefi");
-    let firmware = uefi::firmware(&settings).map(|args| args.join(" ".as_ref()));
-    let firmware = firmware.map(|args| args.display().to_string());
+    let firmware = uefi_firmware(chosen, settings.firmware.as_deref());
+    let firmware = firmware.map(|args| args.join(" ".as_ref()).display().to_string());
     diagnosis.note("UEFI firmware", for_uefi, firmware);
 
     for (target, only_for) in [

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use object::{Object, ObjectSection, SectionKind};
 
-use super::{Coverage, Trace};
+use super::{Coverage, Executed};
 use crate::image::elf::Elf;
 use crate::outcome::Place;
 use crate::symbols::{Frame, Symbols};
 
 impl Coverage {
     /// The user's own lines in `elf`, which ran at each of `slides` above its link address.
-    pub fn of(elf: &Elf, trace: &Trace, slides: &BTreeSet<u64>) -> Self {
-        let ran = linked_addresses(elf, trace, slides);
+    pub fn of(elf: &Elf, executed: &Executed, slides: &BTreeSet<u64>) -> Self {
+        let ran = linked_addresses(elf, executed, slides);
         let symbols = Symbols::new(elf);
         let Some(table) = symbols.lines() else {
             return Self::default();
@@ -44,11 +44,11 @@ impl Coverage {
     }
 }
 
-fn linked_addresses(elf: &Elf, trace: &Trace, slides: &BTreeSet<u64>) -> BTreeSet<u64> {
+fn linked_addresses(elf: &Elf, executed: &Executed, slides: &BTreeSet<u64>) -> BTreeSet<u64> {
     let mut ran = BTreeSet::new();
     // Entry code may run before the kernel has moved.
     for slide in slides.union(&BTreeSet::from([0])) {
-        ran.extend(trace.0.iter().filter_map(|instruction| {
+        ran.extend(executed.0.iter().filter_map(|instruction| {
             let address = instruction.address.wrapping_sub(*slide);
             let linked = elf.read(address, instruction.bytes.len())?;
             (linked == instruction.bytes).then_some(address)

@@ -6,4 +6,4 @@ pub mod page;
 mod recorder;
 
 pub use lcov::Coverage;
-pub use recorder::{Recorder, Trace};
+pub use recorder::{Executed, Recorder};

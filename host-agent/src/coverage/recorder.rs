@@ -19,12 +19,12 @@ pub(super) struct Instruction {
 
 /// Every instruction that ran, once each.
 #[derive(Default)]
-pub struct Trace(pub(super) HashSet<Instruction>);
+pub struct Executed(pub(super) HashSet<Instruction>);
 
 /// One pipe for any number of emulators, so that restarts cost no memory and no disk.
 pub struct Recorder {
     pipe: PrivateFile,
-    reader: JoinHandle<io::Result<Trace>>,
+    reader: JoinHandle<io::Result<Executed>>,
 }
 
 impl Recorder {
@@ -52,21 +52,21 @@ impl Recorder {
     }
 
     /// Waits for the last emulator to close its log.
-    pub fn finish(self) -> io::Result<Trace> {
+    pub fn finish(self) -> io::Result<Executed> {
         drop(self.pipe);
         self.reader.join().expect("reading a log does not panic")
     }
 }
 
 /// Each line stands alone, since emulators write theirs in any order.
-fn read_log(log: impl BufRead) -> io::Result<Trace> {
-    let mut trace = Trace::default();
+fn read_log(log: impl BufRead) -> io::Result<Executed> {
+    let mut executed = Executed::default();
     for line in log.split(b'\n') {
-        trace
+        executed
             .0
             .extend(str::from_utf8(&line?).ok().and_then(instruction));
     }
-    Ok(trace)
+    Ok(executed)
 }
 
 fn instruction(line: &str) -> Option<Instruction> {
@@ -93,8 +93,8 @@ mod tests {
                    0x40080000:  d53800a0  mrs      x0, mpidr_el1\n\
                    Priv: 1; Virt: 0\n0x0000000080200000:  1141              addi  sp,sp,-16\n\
                    0x00100000:  48 83 c4 38              addq     $0x38, %rsp\n";
-        let trace = read_log(log.as_bytes()).unwrap().0.into_iter();
-        let mut found: Vec<_> = trace.map(|i| (i.address, i.bytes.len())).collect();
+        let executed = read_log(log.as_bytes()).unwrap().0.into_iter();
+        let mut found: Vec<_> = executed.map(|i| (i.address, i.bytes.len())).collect();
         found.sort();
         assert_eq!(found, [(0x10_0000, 4), (0x4008_0000, 0), (0x8020_0000, 0)]);
     }

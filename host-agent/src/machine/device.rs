@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::Machine;
 use super::command::CommandMachine;
+use super::factory::{Choice, MakeMachine};
 use super::serial::SerialMachine;
 use super::user_command::UserCommand;
 use crate::config::{DeviceOptions, Settings};
@@ -79,6 +80,15 @@ impl DeviceOptions {
         };
         Ok(Device { console, commands })
     }
+}
+
+/// Makes machines on the device, if one is set up.
+pub(super) fn if_chosen<'a>(choice: &Choice<'a, '_>) -> Option<MakeMachine<'a>> {
+    let device = choice.device.filter(|device| device.is_chosen())?.clone();
+    let (image, kernel) = (choice.image, choice.kernel);
+    Some(Box::new(move || {
+        device.machine(Some(ImageCopy::of(image, kernel)?))
+    }))
 }
 
 impl Device {

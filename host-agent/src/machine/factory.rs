@@ -1,22 +1,37 @@
-//! Makes the machines that boot one image: in QEMU, or on a device in its place.
+//! Chooses the kind of machine that boots an image, and makes machines of that kind.
 
 use super::Machine;
-use super::device::{Device, ImageCopy};
+use super::device::{self, Device};
 use super::qemu::{Launch, Qemu};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::image::{Image, Kernel};
 
+/// The kinds of machine besides QEMU. The first that the user has chosen boots the image.
+const KINDS: &[for<'a> fn(&Choice<'a, '_>) -> Option<MakeMachine<'a>>] = &[device::if_chosen];
+
+/// Makes one more machine, which has not started yet.
+pub type MakeMachine<'a> = Box<dyn Fn() -> Result<Box<dyn Machine + 'a>> + Sync + 'a>;
+
+/// The image to boot, and all that the user has said about where.
+pub struct Choice<'a, 'b> {
+    pub image: &'a Image,
+    /// The kernel in the image, if it has the harness.
+    pub kernel: Option<&'a Kernel<'a>>,
+    pub settings: &'b Settings,
+    pub device: Option<&'b Device>,
+}
+
 /// Where an image boots. Nothing has been started yet.
 pub enum MachineFactory<'a> {
     /// In QEMU.
     Qemu(Box<Launch<'a>>),
-    /// On a board or in another emulator.
-    Device(Box<Device>, &'a Image, Option<&'a Kernel<'a>>),
+    /// On one of [`KINDS`].
+    Other(MakeMachine<'a>),
 }
 
 impl<'a> MachineFactory<'a> {
-    /// Chooses `device` if one is set up, else QEMU, which sets `keys` in the kernel's `boot.conf`.
+    /// Takes the kind that is chosen, or else QEMU, which sets `keys` in the kernel's `boot.conf`.
     pub fn new(
         image: &'a Image,
         kernel: Option<&'a Kernel<'a>>,
@@ -24,9 +39,15 @@ impl<'a> MachineFactory<'a> {
         device: Option<&Device>,
         keys: Vec<(&'static str, String)>,
     ) -> Result<Self> {
-        Ok(match device.filter(|device| device.is_chosen()) {
-            Some(device) => Self::Device(device.clone().into(), image, kernel),
-            None => Self::Qemu(Launch::new(image, kernel, settings, keys)?.into()),
+        let choice = Choice {
+            image,
+            kernel,
+            settings,
+            device,
+        };
+        Ok(match KINDS.iter().find_map(|kind| kind(&choice)) {
+            Some(make) => Self::Other(make),
+            None => Self::Qemu(Launch::new(image, kernel, choice.settings, keys)?.into()),
         })
     }
 
@@ -34,17 +55,15 @@ impl<'a> MachineFactory<'a> {
     pub fn launch(&self) -> Option<&Launch<'a>> {
         match self {
             Self::Qemu(launch) => Some(launch),
-            Self::Device(..) => None,
+            Self::Other(_) => None,
         }
     }
 
     /// One more machine.
     pub fn machine(&self) -> Result<Box<dyn Machine + '_>> {
         match self {
-            Self::Qemu(launch) => Ok(Box::new(Qemu::new(launch)?)),
-            Self::Device(device, image, kernel) => {
-                device.machine(Some(ImageCopy::of(image, *kernel)?))
-            }
+            Self::Qemu(launch) => Ok(Box::new(Qemu::new(launch))),
+            Self::Other(make) => make(),
         }
     }
 }

@@ -43,14 +43,14 @@ pub(super) fn record(
         Error::cannot_run(cause, "try without --coverage")
     };
     let recorder = Recorder::start().map_err(unrecorded)?;
-    let version = shell::version_of(launch.program.as_ref(), "--version");
+    let version = shell::version_of(launch.machine.program.as_ref(), "--version");
     let (option, arguments) = recorder.qemu_arguments(&version.unwrap_or_default());
     launch.tune_tcg(option, arguments);
     run(machines)?;
-    let trace = recorder.finish().map_err(unrecorded)?;
+    let executed = recorder.finish().map_err(unrecorded)?;
 
     let slides = (machines.launch().map(|launch| launch.slides())).unwrap_or_default();
-    let coverage = Coverage::of(elf, &trace, &slides);
+    let coverage = Coverage::of(elf, &executed, &slides);
     // A shard may have no test, and then boots nothing.
     let has_booted = kernel.is_none() || !slides.is_empty();
     if has_booted && coverage.reached() == 0 {

@@ -4,7 +4,7 @@ use super::{Purpose, RunPlan, Updates};
 use crate::config::Boot;
 use crate::error::Result;
 use crate::image::{Bootable, Format, Image, recipe};
-use crate::machine::qemu::launch::Files;
+use crate::machine::qemu::BootPaths;
 use crate::shell;
 
 /// The command, with the one that makes the image before it if the kernel needs that.
@@ -15,7 +15,7 @@ pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
     let purpose = Purpose::PrintQemu;
     let machines = super::machines(plan, &bootable, kernel.as_ref(), purpose, updates)?;
     let launch = machines.launch().expect("a device refuses --print-qemu");
-    let mut files = Files {
+    let mut files = BootPaths {
         image: path.clone(),
         boot_conf: settings.boot_conf.clone(),
     };
@@ -35,7 +35,7 @@ pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
         command += &format!("cat {from} > {to} && {patch} status=none && ");
         files.image = copy;
     }
-    let mut words = vec![launch.program.clone().into_os_string(), "-no-reboot".into()];
-    words.extend(launch.arguments(&files));
+    let line = launch.standalone(&files, false);
+    let words = [vec![line.program.clone().into()], line.arguments()].concat();
     Ok(command + &shell::join(words.iter().map(|word| word.to_string_lossy())))
 }

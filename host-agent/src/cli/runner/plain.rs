@@ -1,12 +1,9 @@
 //! `cargo run`: boots a kernel that has no tests, with its serial line on the terminal.
 
-use std::process::Command;
-
 use crate::cli::run;
 use crate::error::{Result, exit};
 use crate::image::Bootable;
-use crate::machine::factory::MachineFactory;
-use crate::machine::qemu::Medium;
+use crate::machine::qemu::BootFiles;
 use crate::os;
 use crate::run::Purpose;
 
@@ -19,18 +16,13 @@ pub fn boot(args: &run::Args) -> Result<u8> {
     let files = Bootable::prepare(&plan.image, &plan.settings)?;
     let notices = &mut run::print_notice;
     let machines = crate::run::machines(&plan, &files, None, Purpose::Interactive, notices)?;
-    let MachineFactory::Qemu(mut launch) = machines else {
-        unreachable!("an interactive boot takes no device");
-    };
-    launch.is_interactive = true;
-    let medium = Medium::prepare(&launch, &[])?;
-    let mut qemu = Command::new(&launch.program);
-    qemu.arg("-no-reboot");
-    qemu.args(launch.arguments(&medium.paths()));
+    let launch = (machines.launch()).expect("an interactive boot takes no device");
+    let copies = BootFiles::prepare(launch, &[])?;
+    let mut qemu = launch.standalone(&copies.paths(), true).command();
     // QEMU stays in the terminal's process group, takes Ctrl-C itself and restores the terminal.
     os::catch_interrupts();
     let status = os::die_with_this_thread(&mut qemu).status();
-    Ok(match status.map_err(|e| launch.missing(&e))?.code() {
+    Ok(match status.map_err(|e| launch.start_error(&e))?.code() {
         Some(DEBUG_EXIT_SUCCESS) => exit::PASSED,
         Some(code) => code as u8,
         None => exit::FAILED,

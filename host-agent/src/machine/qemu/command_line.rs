@@ -152,10 +152,10 @@ impl CommandLine {
         (first.or(self.default_accelerator.as_ref())).is_none_or(|accel| accel.starts_with("tcg"))
     }
 
-    /// Switches to TCG. Its nearest to the CPU model `host` is `max`.
-    pub fn switch_to_tcg(&mut self) {
+    /// Switches to TCG, with the CPU model `max` for `host`. Says whether that is a change.
+    pub fn switch_to_tcg(&mut self) -> bool {
         if self.is_tcg() {
-            return;
+            return false;
         }
         self.accelerators = vec!["tcg".into()];
         let words = self.arguments();
@@ -163,6 +163,7 @@ impl CommandLine {
         if let Some(features) = cpu.and_then(|pair| pair[1].to_str()?.strip_prefix("host")) {
             (self.users).push(("-cpu".into(), Some(format!("max{features}"))));
         }
+        true
     }
 
     /// All the options.

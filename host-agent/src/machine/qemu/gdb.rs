@@ -12,8 +12,9 @@ use tempfile::TempDir;
 
 use crate::os;
 
+/// The stub of one machine.
 pub struct GdbStub {
-    pub breakpoint: u64,
+    breakpoint: u64,
     folder: TempDir,
     /// Our own connection, until the breakpoint is hit.
     stub: Option<BufReader<os::Socket>>,
@@ -66,8 +67,9 @@ impl GdbStub {
         Ok(())
     }
 
-    /// Applies a changed breakpoint to a guest that is still on its way.
-    pub fn move_breakpoint(&mut self) -> io::Result<()> {
+    /// Changes the breakpoint, at once if the guest has not reached the old one yet.
+    pub fn move_breakpoint(&mut self, address: u64) -> io::Result<()> {
+        self.breakpoint = address;
         match self.stub {
             Some(_) => self.run_to_breakpoint(),
             None => Ok(()),
@@ -75,7 +77,7 @@ impl GdbStub {
     }
 
     /// The socket, once, when the guest has stopped at the breakpoint.
-    pub fn hand_over(&mut self) -> Option<PathBuf> {
+    pub fn socket_at_breakpoint(&mut self) -> Option<PathBuf> {
         let stub = self.stub.as_mut()?;
         while os::wait_to_read(stub.get_ref(), Duration::ZERO).ok()? {
             let bytes = stub.fill_buf().ok().filter(|bytes| !bytes.is_empty())?;

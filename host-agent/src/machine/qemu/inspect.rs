@@ -1,17 +1,17 @@
-//! Reads a dead guest: where its CPUs are, and what began a triple fault.
+//! Reads a guest's registers and memory through the monitor, and walks each CPU's stack.
 
-use std::io::{self, BufRead};
+use std::io;
 
 use serde_json::json;
 
 use super::monitor::Monitor;
-use crate::machine::{CpuState, FirstException};
+use crate::machine::CpuState;
 
 const MOST_FRAMES: usize = 32;
 const LARGEST_FRAME: u64 = 64 * 1024;
 
 /// How one architecture's registers read in `info registers`, and how its frames are laid out.
-struct Dialect {
+struct Registers {
     pc: &'static str,
     frame_pointer: &'static str,
     stack_pointer: &'static str,
@@ -27,8 +27,8 @@ enum Link {
     InRegister(&'static str),
 }
 
-const DIALECTS: [Dialect; 5] = [
-    Dialect {
+const ARCHITECTURES: [Registers; 5] = [
+    Registers {
         pc: "RIP=",
         frame_pointer: "RBP=",
         stack_pointer: "RSP=",
@@ -36,7 +36,7 @@ const DIALECTS: [Dialect; 5] = [
         word: 8,
         record: 0,
     },
-    Dialect {
+    Registers {
         pc: "EIP=",
         frame_pointer: "EBP=",
         stack_pointer: "ESP=",
@@ -44,7 +44,7 @@ const DIALECTS: [Dialect; 5] = [
         word: 4,
         record: 0,
     },
-    Dialect {
+    Registers {
         pc: " PC=",
         frame_pointer: "X29=",
         stack_pointer: " SP=",
@@ -52,7 +52,7 @@ const DIALECTS: [Dialect; 5] = [
         word: 8,
         record: 0,
     },
-    Dialect {
+    Registers {
         pc: "R15=",
         frame_pointer: "R07=",
         stack_pointer: "R13=",
@@ -60,7 +60,7 @@ const DIALECTS: [Dialect; 5] = [
         word: 4,
         record: 0,
     },
-    Dialect {
+    Registers {
         pc: " pc ",
         frame_pointer: "x8/s0",
         stack_pointer: "x2/sp",
@@ -71,27 +71,28 @@ const DIALECTS: [Dialect; 5] = [
 ];
 
 /// The hexadecimal number that follows `label`.
-fn number_after(text: &str, label: &str) -> Option<u64> {
+pub fn number_after(text: &str, label: &str) -> Option<u64> {
     let digits = text.split_once(label)?.1.split_whitespace().next()?;
     u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()
 }
 
+/// Pauses the guest, and gives the state of each CPU.
 pub fn cpus(monitor: &mut Monitor) -> io::Result<Vec<CpuState>> {
-    monitor.execute("stop", json!({}))?;
+    monitor.pause()?;
     let count = monitor
         .execute("query-cpus-fast", json!({}))?
         .as_array()
         .map_or(0, Vec::len);
-    (0..count).map(|cpu| inspect(monitor, cpu)).collect()
+    (0..count).map(|cpu| cpu_state(monitor, cpu)).collect()
 }
 
 /// The CPU whose registers QEMU printed before it aborted, as it does when a Cortex-M locks up.
 pub fn cpu_at_abort(stderr: &str) -> Option<CpuState> {
     let registers = stderr.split_once("qemu: fatal:")?.1;
-    DIALECTS.iter().find_map(|dialect| {
+    ARCHITECTURES.iter().find_map(|names| {
         Some(CpuState {
-            stack: vec![number_after(registers, dialect.pc)?],
-            stack_pointer: number_after(registers, dialect.stack_pointer),
+            stack: vec![number_after(registers, names.pc)?],
+            stack_pointer: number_after(registers, names.stack_pointer),
             ..CpuState::default()
         })
     })
@@ -99,8 +100,8 @@ pub fn cpu_at_abort(stderr: &str) -> Option<CpuState> {
 
 /// Where the first CPU is, which runs on.
 pub fn program_counter(monitor: &mut Monitor) -> Option<u64> {
-    let registers = monitor.human("info registers", 0).ok()?;
-    DIALECTS
+    let registers = monitor.human_command("info registers", 0).ok()?;
+    ARCHITECTURES
         .iter()
         .find_map(|it| number_after(&registers, it.pc))
 }
@@ -108,7 +109,7 @@ pub fn program_counter(monitor: &mut Monitor) -> Option<u64> {
 /// Up to `count` words of `size` bytes, at an address as `cpu` sees it.
 pub fn words(monitor: &mut Monitor, cpu: usize, address: u64, count: usize, size: u64) -> Vec<u64> {
     let size = if size == 8 { 'g' } else { 'w' };
-    let dump = monitor.human(&format!("x /{count}{size}x {address:#x}"), cpu);
+    let dump = monitor.human_command(&format!("x /{count}{size}x {address:#x}"), cpu);
     let dump = dump.unwrap_or_default();
     let words = dump
         .split_whitespace()
@@ -116,27 +117,27 @@ pub fn words(monitor: &mut Monitor, cpu: usize, address: u64, count: usize, size
     Vec::from_iter(words.filter_map(|digits| u64::from_str_radix(digits, 16).ok()))
 }
 
-fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
+fn cpu_state(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
     const INTERRUPT_FLAG: u64 = 1 << 9;
-    let registers = monitor.human("info registers", cpu)?;
+    let registers = monitor.human_command("info registers", cpu)?;
     let mut state = CpuState::default();
     let halted = number_after(&registers, "HLT=") == Some(1);
     state.remarks.extend(halted.then_some("halted"));
     let masked = number_after(&registers, "FL=").is_some_and(|flags| flags & INTERRUPT_FLAG == 0);
     state.remarks.extend(masked.then_some("interrupts off"));
-    let mut dialects = DIALECTS.iter();
-    let Some((dialect, pc)) = dialects.find_map(|d| Some((d, number_after(&registers, d.pc)?)))
+    let mut architectures = ARCHITECTURES.iter();
+    let Some((names, pc)) = architectures.find_map(|a| Some((a, number_after(&registers, a.pc)?)))
     else {
         return Ok(state);
     };
     // A halted CPU is already past its instruction.
     state.stack.push(pc.wrapping_sub(halted.into()));
-    state.stack_pointer = number_after(&registers, dialect.stack_pointer);
-    let mut read_pair = |address| match words(monitor, cpu, address, 2, dialect.word)[..] {
+    state.stack_pointer = number_after(&registers, names.stack_pointer);
+    let mut read_pair = |address| match words(monitor, cpu, address, 2, names.word)[..] {
         [first, second] => Some((first, second)),
         _ => None,
     };
-    let returns_to = match dialect.link {
+    let returns_to = match names.link {
         Link::OnStack => state
             .stack_pointer
             .and_then(&mut read_pair)
@@ -144,56 +145,15 @@ fn inspect(monitor: &mut Monitor, cpu: usize) -> io::Result<CpuState> {
         Link::InRegister(label) => number_after(&registers, label),
     };
     state.caller_at_entry = returns_to.map(|address| address.wrapping_sub(2));
-    let mut frame = number_after(&registers, dialect.frame_pointer).unwrap_or(0);
+    let mut frame = number_after(&registers, names.frame_pointer).unwrap_or(0);
     while frame != 0 && state.stack.len() < MOST_FRAMES {
-        let record = frame.wrapping_add_signed(dialect.record * dialect.word as i64);
+        let record = frame.wrapping_add_signed(names.record * names.word as i64);
         let Some((caller, returns_to @ 2..)) = read_pair(record) else {
             break;
         };
         state.stack.push(returns_to - 2);
-        let climbs = caller > frame && caller - frame <= LARGEST_FRAME;
-        frame = if climbs { caller } else { 0 };
+        let is_plausible = caller > frame && caller - frame <= LARGEST_FRAME;
+        frame = if is_plausible { caller } else { 0 };
     }
     Ok(state)
-}
-
-/// Reads a log made with `-d int,cpu_reset`. No handler runs on the way to a triple fault, so its
-/// exceptions are the last ones in a row that have the same instruction and stack pointer.
-pub fn first_exception(log: impl BufRead) -> Option<FirstException> {
-    let mut first: Option<(String, FirstException)> = None;
-    for line in log.lines().map_while(Result::ok) {
-        if line.starts_with("Triple fault") {
-            return first.map(|(_, exception)| exception);
-        }
-        let (Some(vector), Some(pc)) = (number_after(&line, ": v="), number_after(&line, " pc="))
-        else {
-            continue;
-        };
-        let stack = line.split_whitespace().find(|word| word.starts_with("SP="));
-        let moment = format!("{pc} {stack:?}");
-        if first.as_ref().is_none_or(|(earlier, _)| *earlier != moment) {
-            let (name, address) = (exception_name(vector), number_after(&line, "CR2="));
-            first = Some((moment, FirstException { name, pc, address }));
-        }
-    }
-    None
-}
-
-fn exception_name(vector: u64) -> String {
-    let name = match vector {
-        0 => "divide error",
-        1 => "debug exception",
-        2 => "non-maskable interrupt",
-        3 => "breakpoint",
-        6 => "invalid opcode",
-        8 => "double fault",
-        10 => "invalid TSS",
-        11 => "segment not present",
-        12 => "stack fault",
-        13 => "general protection fault",
-        14 => "page fault",
-        _ if vector < 32 => "exception",
-        _ => "interrupt",
-    };
-    format!("{name} (vector {vector})")
 }

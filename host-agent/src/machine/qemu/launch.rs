@@ -1,31 +1,28 @@
-//! What QEMU to start for an image, and with which arguments.
+//! Works out how an image boots: its architecture, its boot method and its QEMU command line.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
+
+use kharness_protocol::request::SECOND_CPU_SECTION;
+use object::Object;
 
 use super::board::Guest;
 use super::command_line::{CommandLine, escaped};
-use object::Object;
-
+use super::{BootPaths, uefi_firmware};
 use crate::config::{Arch, Boot, Settings};
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::image::elf::{Elf, Entry, multiboot_flags};
 use crate::image::{Format, Image, Kernel};
-use crate::{disk, uefi};
 
 /// Everything that decides how an image boots. Nothing has been copied or started yet.
 pub struct Launch<'a> {
-    /// The QEMU program.
-    pub program: PathBuf,
     /// How the image boots.
     pub boot: Boot,
     /// The guest's architecture.
     pub arch: Arch,
-    /// Whether the user types on the serial line, and may end QEMU with Ctrl-C.
-    pub is_interactive: bool,
     /// The offset of a byte of the image that must be 0, so that QEMU sees no Multiboot header.
     pub header_to_hide: Option<usize>,
     pub(super) image: &'a Image,
@@ -37,16 +34,7 @@ pub struct Launch<'a> {
     pub(super) boot_conf: Option<Vec<u8>>,
     pub(super) slides: Mutex<BTreeSet<u64>>,
     /// The command line without the console and the files.
-    machine: CommandLine,
-}
-
-/// The files that QEMU boots from.
-#[derive(Debug, Default)]
-pub struct Files {
-    /// The kernel or the disk.
-    pub image: PathBuf,
-    /// `boot.conf`, on the direct path.
-    pub boot_conf: Option<PathBuf>,
+    pub machine: CommandLine,
 }
 
 impl<'a> Launch<'a> {
@@ -60,70 +48,40 @@ impl<'a> Launch<'a> {
         let elf = (image.format == Format::Elf)
             .then(|| image.elf())
             .transpose()?;
-        let known = settings.arch.or(image.made_for);
-        let arch = match (known, kernel.map(|k| &k.elf).or(elf.as_ref())) {
-            (Some(arch), _) => arch,
-            (None, Some(elf)) => elf.arch().ok_or_else(|| {
-                let cause = format!("{} is for an unknown architecture", image.path.display());
-                Error::usage(cause, "name the emulator's command in kharness.toml")
-            })?,
-            (None, None) => Arch::X86_64,
-        };
-        // A 32-bit ELF file may well go on to long mode.
-        let arch = match (arch, settings.arch) {
-            (Arch::I386, None) => Arch::X86_64,
-            _ => arch,
-        };
+        let own_elf = kernel.map(|kernel| &kernel.elf);
+        let arch = architecture(image, own_elf.or(elf.as_ref()), settings)?;
         let entry = elf.as_ref().and_then(Elf::x86_entry);
         let is_pvh = arch.is_x86() && entry == Some(Entry::Pvh);
         let is_raw_kernel = image.is_raw_binary()
             && match arch.is_x86() {
                 true => multiboot_flags(image.bytes()).is_some(),
-                false => kernel.is_some() || known.is_some(),
+                false => kernel.is_some() || settings.arch.or(image.made_for).is_some(),
             };
-        let boot = match (image.format, settings.boot) {
-            (Format::Disk, None | Some(Boot::Direct)) if is_raw_kernel => Boot::Direct,
-            (Format::Disk, wanted) => disk::boot_method(&image.file, wanted)?,
-            (Format::Elf, Some(Boot::Uefi)) if is_pvh => Boot::Uefi,
-            (_, None | Some(Boot::Direct)) => Boot::Direct,
-            (Format::Elf, Some(Boot::Bios)) => {
-                return Err(Error::usage(
-                    format!(
-                        "{} is an ELF file, and a BIOS boots only a disk or an ISO",
-                        image.path.display()
-                    ),
-                    "boot it with --boot direct or --boot uefi, or set `image_command` in kharness.toml",
-                ));
-            }
-            (_, Some(_)) => return Err(not_bootable(&image.path, "under firmware")),
-        };
+        let boot = boot_method(image, settings.boot, is_pvh, is_raw_kernel)?;
         if arch.is_x86() && elf.is_some() && entry.is_none() {
             return Err(not_bootable(&image.path, "directly"));
         }
         let guest = Guest {
             arch,
             boot,
-            elf: kernel.map(|k| &k.elf).or(elf.as_ref()),
+            elf: own_elf.or(elf.as_ref()),
             is_own_pvh: is_pvh && kernel.is_some(),
             has_own_loader: image.format == Format::Disk && boot != Boot::Direct,
             wants_smp: kernel.is_some_and(|k| {
-                let searches_races = k.elf.file.section_by_name("kharness_races").is_some();
-                searches_races || k.tests.iter().any(|test| test.requires("smp"))
+                k.elf.file.section_by_name(SECOND_CPU_SECTION).is_some()
+                    || k.tests.iter().any(|test| test.requires("smp"))
             }),
         };
         let program = (settings.qemu.clone())
             .unwrap_or_else(|| format!("qemu-system-{}", arch.name()).into());
-        let mut machine = CommandLine::new(program.clone(), &settings.qemu_args);
+        let mut machine = CommandLine::new(program, &settings.qemu_args);
         guest.add_board(settings, &mut machine);
         let has_firmware = machine.user_gives(&["-bios", "-pflash"])
             || machine.user_sets("-drive", "if=pflash")
             || machine.user_sets("-machine", "pflash0=")
             || machine.user_sets("-machine", "firmware=");
         if boot == Boot::Uefi && !has_firmware {
-            machine.add(uefi::firmware(&Settings {
-                arch: Some(arch),
-                ..settings.clone()
-            })?);
+            machine.add(uefi_firmware(arch, settings.firmware.as_deref())?);
         }
         if boot == Boot::Direct && settings.boot_conf.is_some() && machine.user_gives(&["-initrd"])
         {
@@ -133,10 +91,8 @@ impl<'a> Launch<'a> {
             ));
         }
         let mut launch = Self {
-            program,
             boot,
             arch,
-            is_interactive: false,
             header_to_hide: (elf.as_ref().filter(|_| boot == Boot::Direct))
                 .and_then(Elf::multiboot_header_to_hide),
             image,
@@ -166,7 +122,7 @@ impl<'a> Launch<'a> {
 
     /// Whether the user has chosen TCG, or no accelerator at all.
     pub fn allows_tcg(&self) -> bool {
-        self.machine.accelerators.is_empty() || self.is_tcg()
+        self.machine.accelerators.is_empty() || self.machine.is_tcg()
     }
 
     /// Uses TCG with further `properties`, and adds `arguments` that machines can share.
@@ -196,15 +152,17 @@ impl<'a> Launch<'a> {
         disk::patched_boot_conf(&original.unwrap_or_default(), &self.key_pairs())
     }
 
-    /// QEMU's arguments for booting `files`.
-    pub fn arguments(&self, files: &Files) -> Vec<OsString> {
-        self.command_line(files).arguments()
+    /// The command line for a QEMU that runs without the agent, and exits when its guest resets.
+    pub fn standalone(&self, files: &BootPaths, is_interactive: bool) -> CommandLine {
+        let mut line = self.command_line(files, is_interactive);
+        line.add(["-no-reboot"]);
+        line
     }
 
-    /// The command line that boots `files`.
-    pub(super) fn command_line(&self, files: &Files) -> CommandLine {
+    /// The command line that boots `files`. If it `is_interactive`, Ctrl-C ends QEMU.
+    pub(super) fn command_line(&self, files: &BootPaths, is_interactive: bool) -> CommandLine {
         let mut line = self.machine.clone();
-        line.add_console(self.is_interactive);
+        line.add_console(is_interactive);
         if self.boot == Boot::Direct {
             line.add([Path::new("-kernel"), &files.image]);
             line.add((files.boot_conf.iter()).flat_map(|path| [Path::new("-initrd"), path]));
@@ -220,10 +178,10 @@ impl<'a> Launch<'a> {
     }
 
     /// The error for a QEMU that does not start.
-    pub fn missing(&self, error: &io::Error) -> Error {
+    pub fn start_error(&self, error: &io::Error) -> Error {
         let package = self.arch.qemu_package();
         Error::cannot_run(
-            format!("cannot start {}: {error}", self.program.display()),
+            format!("cannot start {}: {error}", self.machine.program.display()),
             format!(
                 "install QEMU (`sudo apt-get install {package}` on Debian and Ubuntu), or name it with --qemu"
             ),
@@ -232,7 +190,7 @@ impl<'a> Launch<'a> {
 
     /// The guest's memory in MiB, if it is the plain memory of an emulated PC that boots directly.
     pub(super) fn plain_memory(&self) -> Option<u64> {
-        let words = self.arguments(&Files::default());
+        let words = self.machine.arguments();
         let is_plain = self.arch == Arch::X86_64
             && self.machine.is_tcg()
             && self.is_self_contained()
@@ -242,15 +200,33 @@ impl<'a> Launch<'a> {
         let size = words.windows(2).rfind(|pair| pair[0] == "-m")?;
         size[1].to_str()?.parse().ok().filter(|_| is_plain)
     }
+}
 
-    /// Whether QEMU is sure to use TCG.
-    pub fn is_tcg(&self) -> bool {
-        self.machine.is_tcg()
-    }
+fn architecture(image: &Image, elf: Option<&Elf>, settings: &Settings) -> Result<Arch> {
+    let found = (image.made_for).or(elf.map_or(Some(Arch::X86_64), Elf::arch));
+    // A 32-bit ELF file may well go on to long mode.
+    let found = found.map(|arch| if arch.is_x86() { Arch::X86_64 } else { arch });
+    settings.arch.or(found).ok_or_else(|| {
+        let cause = format!("{} is for an unknown architecture", image.path.display());
+        Error::usage(cause, "name the emulator's command in kharness.toml")
+    })
+}
 
-    /// The address of the instruction that a function pointer names. Bit 0 marks Thumb code.
-    pub(super) fn instruction_at(&self, pointer: u64) -> u64 {
-        pointer & !u64::from(self.arch == Arch::Arm)
+/// `is_raw` says that the image is a kernel with no ELF headers, and so no disk.
+fn boot_method(image: &Image, wanted: Option<Boot>, is_pvh: bool, is_raw: bool) -> Result<Boot> {
+    match (image.format, wanted) {
+        (Format::Disk, None | Some(Boot::Direct)) if is_raw => Ok(Boot::Direct),
+        (Format::Disk, wanted) => disk::boot_method(&image.file, wanted),
+        (Format::Elf, Some(Boot::Uefi)) if is_pvh => Ok(Boot::Uefi),
+        (_, None | Some(Boot::Direct)) => Ok(Boot::Direct),
+        (Format::Elf, Some(Boot::Bios)) => Err(Error::usage(
+            format!(
+                "{} is an ELF file, and a BIOS boots only a disk or an ISO",
+                image.path.display()
+            ),
+            "boot it with --boot direct or --boot uefi, or set `image_command` in kharness.toml",
+        )),
+        (_, Some(_)) => Err(not_bootable(&image.path, "under firmware")),
     }
 }
 

@@ -1,223 +1,125 @@
-//! QEMU as a [`Machine`].
+//! QEMU as a [`Machine`], with all three optional parts.
 //!
-//! A guest that resets or powers off only pauses, so that its CPUs can be looked at and the same
-//! process can boot the next kernel.
+//! A guest that resets or powers off only pauses, so that its CPUs can be read and the same
+//! process can boot the next kernel. Under firmware, the next kernel starts from a snapshot.
 
 mod board;
+mod boot_files;
+mod code_cache;
 pub mod command_line;
+mod exception_log;
 mod gdb;
 mod inspect;
-pub mod launch;
-mod medium;
+mod launch;
 pub mod monitor;
-mod resident;
+mod process;
+mod uefi_firmware;
 
-use std::io::{self, Read, Seek};
+use std::io;
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kharness_protocol::request::BODY_OFFSET;
 
 use super::{CpuState, Debugger, FastReset, FirstException, Inspector, Machine, Reading, Stop};
-use crate::clipped::Clipped;
-use crate::config::Boot;
+use crate::config::{Arch, Boot};
 use crate::error::{Error, Result};
 use crate::image::Format;
-use crate::os::{self, Capture, Child, CpuWait, PrivateFile};
+use crate::os::PrivateFile;
 pub use board::default_accel;
+pub use boot_files::{BootFiles, BootPaths};
+use code_cache::CodeCache;
 use gdb::GdbStub;
 pub use launch::Launch;
-pub use medium::Medium;
 use monitor::{Monitor, Snapshot};
+use process::Process;
+pub use uefi_firmware::uefi_firmware;
 
-/// How soon a guest that has paused itself is noticed.
-const LOOK_EVERY: Duration = Duration::from_millis(2);
-
-/// One QEMU, restarted as often as needed.
+/// One machine in QEMU. Its process is replaced as often as needed.
 pub struct Qemu<'a> {
     launch: &'a Launch<'a>,
-    medium: Option<Medium>,
-    /// The kernel's code, if QEMU does not load that itself.
-    code: Option<resident::Code>,
+    process: Option<Process>,
+    files: Option<BootFiles>,
+    /// The request in `files`.
     request: Vec<u8>,
-    running: Option<Running>,
+    code_cache: Option<CodeCache>,
     snapshot: Option<Snapshot>,
     /// Where exceptions are logged, while they are.
-    trace: Option<PrivateFile>,
-    debugger: Option<GdbStub>,
-    errors: PrivateFile,
-    /// Whether we have reset a PC, and it has been silent since. See [`Running::is_in_bios`].
-    bios_may_reset: bool,
+    exception_log: Option<PrivateFile>,
+    gdb: Option<GdbStub>,
 }
 
-struct Running {
-    child: Child,
-    monitor: Monitor,
-    ram: Option<resident::Ram>,
-    exited: bool,
-    cpu_wait: CpuWait,
-    /// When the present boot began.
-    booted: Instant,
-}
-
-fn trouble(error: io::Error) -> Error {
-    Error::cannot_run(
-        format!("cannot control QEMU: {error}"),
-        "`kharness doctor` checks this machine's QEMU",
-    )
+fn control_error(error: io::Error) -> Error {
+    let cause = format!("cannot control QEMU: {error}");
+    Error::cannot_run(cause, "`kharness doctor` checks this machine's QEMU")
 }
 
 impl<'a> Qemu<'a> {
     /// A machine that has not started yet.
-    pub fn new(launch: &'a Launch<'a>) -> Result<Self> {
-        Ok(Self {
+    pub fn new(launch: &'a Launch<'a>) -> Self {
+        Self {
             launch,
-            medium: None,
-            code: None,
+            process: None,
+            files: None,
             request: Vec::new(),
-            running: None,
+            code_cache: None,
             snapshot: None,
-            trace: None,
-            debugger: None,
-            errors: PrivateFile::new().map_err(trouble)?,
-            bios_may_reset: false,
-        })
+            exception_log: None,
+            gdb: None,
+        }
     }
 
-    fn restart(&mut self, is_silent: bool) -> Result<()> {
+    /// The monitor, if QEMU is still there to answer.
+    fn monitor(&mut self) -> Option<&mut Monitor> {
+        let process = self.process.as_mut().filter(|it| !it.has_exited)?;
+        Some(&mut process.monitor)
+    }
+
+    /// Resets the guest where that works, and else starts a new process.
+    fn restart(&mut self, is_halted: bool) -> Result<()> {
         // Another framework's watchdog test expects its memory and disks to outlast its own reset.
         let is_reboot = self.request.is_empty()
-            && (self.running.as_mut()).is_some_and(|it| it.monitor.stop() == Some(Stop::Reset));
-        let reusable = (self.launch.boot == Boot::Direct || is_reboot) && self.debugger.is_none();
-        let running = self
-            .running
-            .as_mut()
-            .filter(|running| reusable && !running.exited);
-        // Whatever makes a reset fail, a new process cures it.
-        match running.map(|running| running.reset(self.code.as_ref(), is_silent)) {
-            Some(Ok(())) => {
-                self.bios_may_reset = self.launch.arch.is_x86();
-                Ok(())
-            }
-            _ => self.spawn(),
-        }
+            && self.monitor().and_then(Monitor::guest_stop) == Some(Stop::Reset);
+        let is_reset = (self.launch.boot == Boot::Direct || is_reboot)
+            && self.gdb.is_none()
+            && (self.process.as_mut())
+                .is_some_and(|it| !it.has_exited && it.reset(is_halted).is_ok())
+            && self.code_cache.as_ref().is_none_or(CodeCache::is_intact);
+        if is_reset { Ok(()) } else { self.spawn() }
     }
 
     fn spawn(&mut self) -> Result<()> {
-        (self.running, self.bios_may_reset) = (None, false);
-        let files = self.medium.as_ref().map(Medium::paths).unwrap_or_default();
-        let mut line = self.launch.command_line(&files);
-        // Only TCG sees a guest's exceptions.
-        if self.trace.is_some() {
-            line.switch_to_tcg();
-        }
+        self.process = None;
+        let paths = self.files.as_ref().map(BootFiles::paths);
+        let mut line = self.launch.command_line(&paths.unwrap_or_default(), false);
+        // Only TCG sees a guest's exceptions. A snapshot loads only under its own accelerator.
+        let is_switched = self.exception_log.is_some() && line.switch_to_tcg();
         let mut command = line.command();
-        os::tune_allocator(&mut command);
-        command.args(["-action", "reboot=shutdown,shutdown=pause"]);
-        let placed = self.code.as_ref().map(resident::Code::place);
-        let (ram, arguments) = placed.transpose().map_err(trouble)?.unzip();
-        command.args(arguments.into_iter().flatten());
-        if let Some(trace) = &self.trace {
-            command
-                .args(["-d", "int,cpu_reset", "-D"])
-                .arg(trace.path());
+        if let Some(cache) = &mut self.code_cache {
+            command.args(cache.new_ram().map_err(control_error)?);
         }
-        if let Some(debugger) = &self.debugger {
-            command.args(debugger.arguments());
+        if let Some(log) = &self.exception_log {
+            command.args(["-d", "int,cpu_reset", "-D"]).arg(log.path());
         }
-        // A snapshot holds state that only its own accelerator can load.
-        if let Some(snapshot) = &self.snapshot
-            && line.is_tcg() == self.launch.is_tcg()
-        {
-            snapshot.restore_in(&mut command).map_err(trouble)?;
+        command.args(self.gdb.iter().flat_map(GdbStub::arguments));
+        if let Some(snapshot) = self.snapshot.as_ref().filter(|_| !is_switched) {
+            snapshot.restore_in(&mut command).map_err(control_error)?;
         }
-        let monitor = Monitor::attach(&mut command).map_err(trouble)?;
-        self.errors = PrivateFile::new().map_err(trouble)?;
-        let errors = self.errors.0.try_clone().map_err(trouble)?;
-        command.stdin(Stdio::piped()).stderr(errors);
-        let child = Child::spawn(command, Capture::Stdout).map_err(|e| self.launch.missing(&e))?;
-        self.running = Some(Running {
-            cpu_wait: child.cpu_wait(),
-            booted: Instant::now(),
-            child,
-            monitor,
-            ram,
-            exited: false,
-        });
-        match &mut self.debugger {
-            Some(debugger) => debugger.run_to_breakpoint().map_err(trouble),
-            None => Ok(()),
-        }
-    }
-}
-
-impl Running {
-    /// Whether the first CPU is below 1 MiB. After a reset, SeaBIOS on `pc` and `q35` finds its old
-    /// copy there, puts a fresh one in its place, and resets the machine once more.
-    fn is_in_bios(&mut self) -> bool {
-        let cpus = inspect::cpus(&mut self.monitor).unwrap_or_default();
-        let pc = cpus.first().and_then(|cpu| cpu.stack.first());
-        pc.is_some_and(|&pc| pc < 1 << 20)
-    }
-
-    /// A guest that is still writing is paused first, so that no byte of it reaches the next boot.
-    fn reset(&mut self, code: Option<&resident::Code>, is_silent: bool) -> io::Result<()> {
-        let pause = !is_silent || self.monitor.stop().is_some();
-        if pause {
-            self.monitor.execute("stop", serde_json::json!({}))?;
-        }
-        let stale = &mut [0; 4096];
-        while let os::Reading::Bytes(_) = self.child.read(stale, Duration::ZERO)? {}
-        self.booted = Instant::now();
-        self.monitor.reset()?;
-        if pause {
-            self.monitor.resume()?;
-        }
-        match code.zip(self.ram.as_ref()) {
-            Some((code, ram)) if !code.is_intact(ram) => Err(io::Error::other("damaged code")),
-            _ => Ok(()),
-        }
-    }
-
-    fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<Reading> {
-        let began = Instant::now();
-        loop {
-            let left = timeout.saturating_sub(began.elapsed());
-            match self.child.read(buffer, left.min(LOOK_EVERY))?.into() {
-                Reading::Quiet => {}
-                Reading::Stopped(stop) => {
-                    self.exited = true;
-                    return Ok(Reading::Stopped(stop));
-                }
-                bytes => return Ok(bytes),
-            }
-            if let Some(stop) = self.monitor.stop() {
-                // The guest may have written more since the last look.
-                return Ok(match self.child.read(buffer, Duration::ZERO)?.into() {
-                    bytes @ Reading::Bytes(_) => bytes,
-                    _ => Reading::Stopped(stop),
-                });
-            } else if left <= LOOK_EVERY {
-                return Ok(Reading::Quiet);
-            }
-        }
+        self.process = Some(Process::spawn(command, self.launch)?);
+        let gdb = self.gdb.as_mut().map_or(Ok(()), GdbStub::run_to_breakpoint);
+        gdb.map_err(control_error)
     }
 }
 
 impl Machine for Qemu<'_> {
     fn start(&mut self, request: &[u8]) -> Result<()> {
-        if self.medium.is_none() || request != self.request {
-            (self.running, self.snapshot) = (None, None);
-            let medium = Medium::prepare(self.launch, request)?;
-            self.code = match self.launch.plain_memory().filter(|_| !request.is_empty()) {
-                Some(memory) => {
-                    resident::Code::take_from(&medium.paths().image, memory).map_err(trouble)?
-                }
-                None => None,
-            };
-            self.medium = Some(medium);
-            self.request = request.to_vec();
+        if self.files.is_none() || request != self.request {
+            (self.process, self.snapshot) = (None, None);
+            let files = BootFiles::prepare(self.launch, request)?;
+            let memory = self.launch.plain_memory().filter(|_| !request.is_empty());
+            let cache = memory.map(|memory| CodeCache::take_from(&files.paths().image, memory));
+            self.code_cache = cache.unwrap_or(Ok(None)).map_err(control_error)?;
+            (self.files, self.request) = (Some(files), request.to_vec());
         }
         self.spawn()
     }
@@ -227,50 +129,25 @@ impl Machine for Qemu<'_> {
     }
 
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
-        let Some(running) = &mut self.running else {
-            return Ok(Reading::Stopped(Stop::PoweredOff));
-        };
-        let reading = running.read(buffer, timeout).map_err(trouble)?;
-        if reading != Reading::Quiet
-            && std::mem::take(&mut self.bios_may_reset)
-            && reading == Reading::Stopped(Stop::Reset)
-            && running.is_in_bios()
-        {
-            if running.reset(self.code.as_ref(), false).is_err() {
-                self.spawn()?;
-            }
-            return Ok(Reading::Quiet);
-        } else if reading != Reading::Stopped(Stop::Exited(0)) {
-            return Ok(reading);
+        match &mut self.process {
+            Some(process) => process.read(buffer, timeout).map_err(control_error),
+            None => Ok(Reading::Stopped(Stop::PoweredOff)),
         }
-        // After a signal that it catches QEMU exits with 0, and only its last words tell.
-        let words = self.stderr();
-        let signal = words.split_once("terminating on signal ");
-        let signal = signal.and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-        Ok(signal.map_or(reading, |signal| Reading::Stopped(Stop::Killed(signal))))
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if let Some(running) = &mut self.running {
-            running.child.write(bytes);
+        if let Some(process) = &mut self.process {
+            process.child.write(bytes);
         }
         Ok(())
     }
 
     fn stderr(&mut self) -> String {
-        let (mut text, mut bytes) = (Clipped::default(), Vec::new());
-        let mut errors = &self.errors.0;
-        _ = errors
-            .rewind()
-            .and_then(|()| errors.take(1 << 20).read_to_end(&mut bytes));
-        text.push(&bytes);
-        text.take()
+        (self.process.as_ref()).map_or_else(String::new, Process::stderr)
     }
 
     fn take_cpu_wait(&mut self) -> Duration {
-        // The count may reach back to earlier boots, because a passing one never looks at it.
-        let wait = |running: &mut Running| running.cpu_wait.take().min(running.booted.elapsed());
-        self.running.as_mut().map(wait).unwrap_or_default()
+        (self.process.as_mut()).map_or(Duration::ZERO, Process::take_cpu_wait)
     }
 
     fn inspector(&mut self) -> Option<&mut dyn Inspector> {
@@ -296,31 +173,20 @@ impl FastReset for Qemu<'_> {
     }
 
     fn rewrite_request(&mut self, request: &[u8]) -> bool {
-        let (Some(code), &[block]) = (&mut self.code, &self.launch.blocks[..]) else {
+        let (Some(cache), &[block]) = (&mut self.code_cache, &self.launch.blocks[..]) else {
             return false;
         };
-        let ram = self
-            .running
-            .as_ref()
-            .and_then(|running| running.ram.as_ref());
-        self.request = request.to_vec();
-        let rewritten = code.rewrite(block + BODY_OFFSET as u64, request, ram);
-        if !rewritten {
-            self.request.clear();
-        }
-        rewritten
+        let is_rewritten = cache.rewrite(block + BODY_OFFSET as u64, request);
+        // An empty request differs from any of ours, so the next start prepares new files.
+        self.request = if is_rewritten { request } else { &[] }.to_vec();
+        is_rewritten
     }
 
     fn checkpoint(&mut self) {
-        let worthwhile =
-            self.launch.boot != Boot::Direct && self.debugger.is_none() && self.trace.is_none();
-        if let Some(running) = self
-            .running
-            .as_mut()
-            .filter(|_| worthwhile && self.snapshot.is_none())
-        {
+        let is_ordinary_boot = self.gdb.is_none() && self.exception_log.is_none();
+        if self.launch.boot != Boot::Direct && is_ordinary_boot && self.snapshot.is_none() {
             // Some devices cannot be saved. A crash then costs a firmware boot, and nothing else.
-            self.snapshot = running.monitor.snapshot().ok();
+            self.snapshot = self.monitor().and_then(|monitor| monitor.snapshot().ok());
         }
     }
 }
@@ -333,49 +199,44 @@ impl Inspector for Qemu<'_> {
     }
 
     fn cpus(&mut self) -> Vec<CpuState> {
-        let running = self.running.as_mut().filter(|running| !running.exited);
-        let cpus = running.map(|running| inspect::cpus(&mut running.monitor));
-        let cpus = cpus.and_then(Result::ok);
+        let cpus = self.monitor().map(inspect::cpus).and_then(Result::ok);
         cpus.unwrap_or_else(|| Vec::from_iter(inspect::cpu_at_abort(&self.stderr())))
     }
 
     fn program_counter(&mut self) -> Option<u64> {
-        let running = self.running.as_mut().filter(|running| !running.exited)?;
-        inspect::program_counter(&mut running.monitor)
+        inspect::program_counter(self.monitor()?)
     }
 
     fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64> {
-        let running = self.running.as_mut().filter(|running| !running.exited);
-        let words = running.map(|r| inspect::words(&mut r.monitor, 0, address, count, size));
-        words.unwrap_or_default()
+        let read = |monitor| inspect::words(monitor, 0, address, count, size);
+        self.monitor().map(read).unwrap_or_default()
     }
 
     fn trace_exceptions(&mut self) -> bool {
         if self.launch.arch.is_x86() {
-            self.running = None;
-            self.trace = PrivateFile::on_disk().ok();
+            (self.process, self.exception_log) = (None, PrivateFile::on_disk().ok());
         }
-        self.trace.is_some()
+        self.exception_log.is_some()
     }
 
     fn first_exception(&mut self) -> Option<FirstException> {
-        self.running = None;
-        inspect::first_exception(io::BufReader::new(self.trace.take()?.0))
+        self.process = None;
+        exception_log::first_exception(io::BufReader::new(self.exception_log.take()?.0))
     }
 }
 
 impl Debugger for Qemu<'_> {
     fn break_at(&mut self, address: u64) -> Result<()> {
-        let address = self.launch.instruction_at(address);
-        let Some(debugger) = &mut self.debugger else {
-            self.debugger = Some(GdbStub::new(address).map_err(trouble)?);
+        // Bit 0 of a function pointer marks Thumb code, and is no part of the address.
+        let address = address & !u64::from(self.launch.arch == Arch::Arm);
+        let Some(gdb) = &mut self.gdb else {
+            self.gdb = Some(GdbStub::new(address).map_err(control_error)?);
             return Ok(());
         };
-        debugger.breakpoint = address;
-        debugger.move_breakpoint().map_err(trouble)
+        gdb.move_breakpoint(address).map_err(control_error)
     }
 
     fn socket(&mut self) -> Option<PathBuf> {
-        self.debugger.as_mut()?.hand_over()
+        self.gdb.as_mut()?.socket_at_breakpoint()
     }
 }

@@ -1,6 +1,6 @@
-//! QEMU's monitor (QMP), on a socket pair that no other process can reach.
+//! Controls QEMU through its JSON monitor (QMP), on a socket pair that no other process can reach.
 //!
-//! Commands are written without waiting for the ones before, so a boot never waits for it.
+//! Commands are written without waiting for earlier answers, so a boot never waits for the monitor.
 
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::machine::Stop;
 use crate::os::{self, PrivateFile};
 
 /// QEMU answers in microseconds, unless it is itself stuck.
-const PATIENCE: Duration = Duration::from_secs(30);
+const QMP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The first QEMU that migrates to `file:`. Later ones deprecate `fd:` for a file.
 const FILE_URIS_SINCE: [u64; 2] = [8, 2];
@@ -56,7 +56,7 @@ impl Monitor {
     /// Gives `command` a monitor.
     pub fn attach(command: &mut Command) -> io::Result<Self> {
         let (near, far) = os::Socket::pair()?;
-        near.set_read_timeout(Some(PATIENCE))?;
+        near.set_read_timeout(Some(QMP_TIMEOUT))?;
         let fd = os::give_fd(command, far);
         command.args(["-chardev", &format!("socket,id=monitor,fd={fd}")]);
         command.args(["-qmp", "chardev:monitor"]);
@@ -127,7 +127,7 @@ impl Monitor {
             message = self.receive()?;
         }
         match message["error"]["desc"].as_str() {
-            Some(complaint) => Err(io::Error::other(complaint)),
+            Some(error) => Err(io::Error::other(error)),
             None => Ok(message["return"].take()),
         }
     }
@@ -139,14 +139,14 @@ impl Monitor {
     }
 
     /// Runs a command of the human monitor on one CPU, and gives what it prints.
-    pub fn human(&mut self, command: &str, cpu: usize) -> io::Result<String> {
+    pub fn human_command(&mut self, command: &str, cpu: usize) -> io::Result<String> {
         let arguments = json!({"command-line": command, "cpu-index": cpu});
         let printed = self.execute("human-monitor-command", arguments)?;
         Ok(printed.as_str().unwrap_or_default().to_owned())
     }
 
     /// How the guest has stopped, if it has. Does not wait.
-    pub fn stop(&mut self) -> Option<Stop> {
+    pub fn guest_stop(&mut self) -> Option<Stop> {
         while (!self.socket.buffer().is_empty()
             || os::wait_to_read(self.socket.get_ref(), Duration::ZERO).unwrap_or(false))
             && self.receive().is_ok()
@@ -172,6 +172,11 @@ impl Monitor {
         }
         (self.stop, self.is_pause_unexplained) = (None, false);
         Ok(())
+    }
+
+    /// Pauses the machine, and waits until it has.
+    pub fn pause(&mut self) -> io::Result<()> {
+        self.execute("stop", json!({})).map(drop)
     }
 
     /// Lets a paused machine run.

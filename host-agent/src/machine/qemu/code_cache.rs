@@ -20,9 +20,11 @@ const MEBIBYTE: u64 = 1 << 20;
 const CONTIGUOUS: std::ops::Range<u64> = MEBIBYTE..2048 * MEBIBYTE;
 
 /// The read-only segments that have been taken out of a kernel's private copy.
-pub struct Code {
+pub struct CodeCache {
     segments: Vec<Segment>,
     memory: u64,
+    /// The memory of the present QEMU process.
+    ram: Option<PrivateFile>,
 }
 
 struct Segment {
@@ -31,10 +33,7 @@ struct Segment {
     bytes: Vec<u8>,
 }
 
-/// The memory of one QEMU process.
-pub struct Ram(PrivateFile);
-
-impl Code {
+impl CodeCache {
     /// Hides the read-only segments of the x86_64 ELF file at `kernel` from its loader.
     /// `None` if it has none that fit in `mebibytes` of memory.
     pub fn take_from(kernel: &Path, mebibytes: u64) -> io::Result<Option<Self>> {
@@ -75,12 +74,16 @@ impl Code {
                 )?;
             }
         }
-        Ok((!segments.is_empty()).then_some(Self { segments, memory }))
+        Ok((!segments.is_empty()).then_some(Self {
+            segments,
+            memory,
+            ram: None,
+        }))
     }
 
-    /// Fresh memory with the segments in it, and the arguments that give it to QEMU.
-    pub fn place(&self) -> io::Result<(Ram, [String; 4])> {
-        let ram = PrivateFile::new()?;
+    /// Makes fresh memory with the segments in it. Gives the arguments that hand it to QEMU.
+    pub fn new_ram(&mut self) -> io::Result<[String; 4]> {
+        let ram = self.ram.insert(PrivateFile::new()?);
         ram.0.set_len(self.memory)?;
         for segment in &self.segments {
             ram.0.write_all_at(&segment.bytes, segment.address)?;
@@ -90,12 +93,11 @@ impl Code {
             "memory-backend-file,id=ram,share=on,size={size},mem-path={}",
             path.display()
         );
-        let arguments = ["-object", &backend, "-machine", "memory-backend=ram"];
-        Ok((Ram(ram), arguments.map(String::from)))
+        Ok(["-object", &backend, "-machine", "memory-backend=ram"].map(String::from))
     }
 
-    /// Changes data at `offset` of the kernel's file, in `ram` too. Says whether it was ours.
-    pub fn rewrite(&mut self, offset: u64, data: &[u8], ram: Option<&Ram>) -> bool {
+    /// Changes data at `offset` of the kernel's file, in memory too. False if that is not cached.
+    pub fn rewrite(&mut self, offset: u64, data: &[u8]) -> bool {
         let rewrite_in = |segment: &mut Segment| {
             let at = offset.checked_sub(segment.offset)?;
             let old = segment
@@ -103,16 +105,15 @@ impl Code {
                 .get_mut(at as usize..)?
                 .get_mut(..data.len())?;
             old.copy_from_slice(data);
-            ram.map_or(Ok(()), |ram| {
-                ram.0.0.write_all_at(data, segment.address + at)
-            })
-            .ok()
+            let ram = self.ram.as_ref()?;
+            ram.0.write_all_at(data, segment.address + at).ok()
         };
         self.segments.iter_mut().find_map(rewrite_in).is_some()
     }
 
-    /// Whether the segments in `ram` are as they were placed.
-    pub fn is_intact(&self, ram: &Ram) -> bool {
+    /// Whether the segments in memory are unchanged.
+    pub fn is_intact(&self) -> bool {
+        let Some(ram) = &self.ram else { return false };
         const PIECE: usize = 64 * 1024;
         let buffer = &mut vec![0; PIECE];
         self.segments.iter().all(|segment| {
@@ -121,7 +122,7 @@ impl Code {
                 .zip(segment.bytes.chunks(PIECE));
             pieces.all(|(address, piece)| {
                 let found = &mut buffer[..piece.len()];
-                ram.0.0.read_exact_at(found, address).is_ok() && found == piece
+                ram.0.read_exact_at(found, address).is_ok() && found == piece
             })
         })
     }

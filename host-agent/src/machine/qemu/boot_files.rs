@@ -1,10 +1,11 @@
 //! The private, patched copies that QEMU boots from. The user's files are only ever read.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
-use kharness_protocol::request::BODY_OFFSET;
+use kharness_protocol::request::{BODY_OFFSET, SECTION};
 
-use super::launch::{Files, Launch};
+use super::launch::Launch;
 use crate::config::Boot;
 use crate::disk;
 use crate::error::{Error, Result};
@@ -12,12 +13,21 @@ use crate::image::Format;
 use crate::os::{self, FileExt, PrivateFile};
 
 /// The files of one machine.
-pub struct Medium {
+pub struct BootFiles {
     image: PrivateFile,
     boot_conf: Option<PrivateFile>,
 }
 
-fn no_copy(error: io::Error) -> Error {
+/// The paths that QEMU boots from.
+#[derive(Debug, Default)]
+pub struct BootPaths {
+    /// The kernel or the disk.
+    pub image: PathBuf,
+    /// `boot.conf`, on the direct path.
+    pub boot_conf: Option<PathBuf>,
+}
+
+fn copy_error(error: io::Error) -> Error {
     let cause = format!("cannot make a private copy of the image: {error}");
     Error::cannot_run(
         cause,
@@ -26,19 +36,19 @@ fn no_copy(error: io::Error) -> Error {
 }
 
 fn in_memory(bytes: &[u8]) -> Result<PrivateFile> {
-    let mut file = PrivateFile::new().map_err(no_copy)?;
-    file.0.write_all(bytes).map_err(no_copy)?;
+    let mut file = PrivateFile::new().map_err(copy_error)?;
+    file.0.write_all(bytes).map_err(copy_error)?;
     Ok(file)
 }
 
-impl Medium {
+impl BootFiles {
     /// Copies the image, with `request` in its block and our keys in its `boot.conf`.
     pub fn prepare(launch: &Launch, request: &[u8]) -> Result<Self> {
         let offsets = launch.blocks.iter().map(|block| block + BODY_OFFSET as u64);
         if launch.image.format == Format::Disk && launch.boot != Boot::Direct {
             let image = disk::private_copy(&os::path_of(&launch.image.file))?;
             for offset in offsets {
-                image.0.write_all_at(request, offset).map_err(no_copy)?;
+                image.0.write_all_at(request, offset).map_err(copy_error)?;
             }
             let patched = disk::patch_boot_conf(&image.0, &launch.key_pairs())?;
             let narrowed = launch.keys.iter().any(|(key, value)| {
@@ -66,7 +76,7 @@ impl Medium {
             let unloaded = || {
                 Error::usage(
                     "the request block is in no loaded segment",
-                    "keep the section `kharness_request` in the linker script",
+                    format!("keep the section `{SECTION}` in the linker script"),
                 )
             };
             block.ok_or_else(unloaded)?.copy_from_slice(request);
@@ -90,8 +100,8 @@ impl Medium {
     }
 
     /// Their paths, which hold while this lives.
-    pub fn paths(&self) -> Files {
-        Files {
+    pub fn paths(&self) -> BootPaths {
+        BootPaths {
             image: self.image.path(),
             boot_conf: self.boot_conf.as_ref().map(PrivateFile::path),
         }

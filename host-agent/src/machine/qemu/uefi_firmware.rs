@@ -6,7 +6,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::config::{Arch, Settings};
+use super::command_line::escaped;
+use crate::config::Arch;
 use crate::error::{Error, Result};
 
 const DESCRIPTIONS: [&str; 3] = [
@@ -15,10 +16,10 @@ const DESCRIPTIONS: [&str; 3] = [
     "/usr/local/share/qemu/firmware",
 ];
 
-/// QEMU's arguments for the firmware. No file is written to, and a snapshot holds all the state.
-pub fn firmware(settings: &Settings) -> Result<Vec<OsString>> {
-    let arch = settings.arch.unwrap_or(Arch::X86_64);
-    if let Some(path) = &settings.firmware {
+/// QEMU's arguments for the `chosen` firmware, or else the distribution's. No file is written to,
+/// and a snapshot holds all the state.
+pub fn uefi_firmware(arch: Arch, chosen: Option<&Path>) -> Result<Vec<OsString>> {
+    if let Some(path) = chosen {
         fs::File::open(path).map_err(|error| {
             Error::usage(
                 format!("cannot read the firmware {}: {error}", path.display()),
@@ -70,7 +71,7 @@ fn flash(description: &Path, arch: &str) -> Option<Vec<OsString>> {
 
 /// Firmware that cannot write its variables keeps them in RAM.
 fn read_only_flash(file: &str, format: &str) -> [OsString; 2] {
-    let file = file.replace(',', ",,");
+    let file = escaped(file);
     let options = format!("if=pflash,readonly=on,format={format},file={file}");
     ["-drive".into(), options.into()]
 }
