@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::{Arch, Boot, FILE_NAME, Settings};
 use crate::error::{Error, Result, exit};
+use crate::machine::qemu::command_line::CommandLine;
 use crate::machine::qemu::{default_accel, uefi_firmware};
 use crate::{shell, uefi};
 
@@ -89,7 +90,9 @@ pub fn run(args: Args) -> Result<u8> {
 
     let chosen = settings.arch.unwrap_or(Arch::X86_64);
     diagnosis.note("QEMU", None, qemu(chosen, settings.qemu.clone()));
-    let accel = settings.accel.as_deref().unwrap_or(default_accel(chosen));
+    let mut accelerators = CommandLine::new(PathBuf::new(), &settings.qemu_args).accelerators;
+    accelerators.extend(settings.accel.clone());
+    let accel = accelerators.first().map_or(default_accel(chosen), |it| it);
     diagnosis.note("accelerator", None, Ok(accel.into()));
     let for_uefi = (settings.boot != Some(Boot::Uefi)).then_some("--boot uefi");
     let firmware = uefi_firmware(chosen, settings.firmware.as_deref());
