@@ -17,8 +17,12 @@ pub(super) fn run(
     if bazel::Selection::from_environment()?.narrows() {
         updates(Update::Unfiltered);
     }
-    let options = console_options(plan, machines, cancel);
-    console::run(&mut *machines.machine()?, &options, updates)
+    let boot = |cancel: &Cancel, updates: Updates| {
+        let options = console_options(plan, machines, cancel);
+        console::run(&mut *machines.machine()?, &options, updates)
+    };
+    let (retries, fail_fast) = (plan.options.retries, plan.options.fail_fast);
+    super::retries::run(retries, fail_fast, cancel, boot, updates)
 }
 
 fn console_options(plan: &RunPlan, machines: &MachineFactory, cancel: &Cancel) -> console::Options {

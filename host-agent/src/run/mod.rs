@@ -9,6 +9,7 @@ mod history;
 mod native;
 mod plan;
 mod qemu_command;
+mod retries;
 mod select;
 mod unusable;
 

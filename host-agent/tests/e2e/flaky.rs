@@ -113,3 +113,62 @@ fn rerun_failed_takes_what_is_still_red() {
     assert_eq!(names(run("--rerun-failed").exits(0)), ["flaky::victim"]);
     run("--rerun-failed").exits(2).says("failed before");
 }
+
+/// Runs another framework's image, whose console is the next of `consoles` at each boot. The
+/// machine then stays on. Also gives the number of boots.
+fn foreign(consoles: &[&str], flags: &[&str]) -> (Run, usize) {
+    let folder = tempfile::tempdir().unwrap();
+    for (number, console) in (1..).zip(consoles) {
+        std::fs::write(folder.path().join(format!("{number}")), console).unwrap();
+    }
+    let boot = "echo >>boots; cat $(wc -l <boots); exec sleep 600";
+    let mut agent = kharness();
+    agent
+        .current_dir(&folder)
+        .args(["run", "1", "--linger=0.1"]);
+    let run = Run::reported(agent.args(["--machine-command", boot]).args(flags));
+    let boots = std::fs::read(folder.path().join("boots")).unwrap();
+    (run, boots.len())
+}
+
+const A_FAILS: &str = "TAP version 13\n1..2\nnot ok 1 a\nok 2 b\n";
+const B_FAILS: &str = "TAP version 13\n1..2\nok 1 a\nnot ok 2 b\n";
+const A_SKIPS: &str = "TAP version 13\n1..2\nok 1 a # SKIP\nok 2 b\n";
+const BOTH_PASS: &str = "TAP version 13\n1..2\nok 1 a\nok 2 b\n";
+
+#[test]
+fn a_foreign_image_is_booted_again_until_one_boot_has_no_failure() {
+    let (run, boots) = foreign(&[A_FAILS, B_FAILS, BOTH_PASS], &["--retries=5"]);
+    assert_eq!((names(run.exits(0)), boots), (vec!["a", "b"], 3));
+    assert!(run.tests().all(|test| test.status() == "flaky"), "{run}");
+
+    let (run, boots) = foreign(&[BOTH_PASS], &["--retries=1"]);
+    run.exits(0).test("a").is("passed");
+    assert_eq!(boots, 1);
+
+    let (run, _) = foreign(&[A_FAILS, B_FAILS], &["--retries=1"]);
+    run.exits(1).test("b").is("failed");
+    let (run, _) = foreign(&[A_FAILS, A_SKIPS], &["--retries=1"]);
+    run.exits(1).test("a").is("failed");
+}
+
+#[test]
+fn a_retried_fault_of_a_foreign_run_stays_in_the_report() {
+    let bails_out = "TAP version 13\n1..2\nok 1 a\nok 2 b\nBail out! no disk\n";
+    let (run, _) = foreign(&[bails_out, BOTH_PASS], &["--retries=1"]);
+    run.exits(0).test("(run)").is("flaky").says("no disk");
+    let (run, _) = foreign(&[bails_out, bails_out], &["--retries=1"]);
+    run.exits(1).test("(run)").is("failed");
+}
+
+#[test]
+fn fail_fast_ends_a_foreign_image_at_its_first_failure() {
+    // The last test never ends, so without the flag this would time out.
+    let console = "TAP version 13\n1..4\nok 1 a\nnot ok 2 b\nok 3 c\n";
+    let (run, _) = foreign(&[console], &["--fail-fast", "--timeout=500"]);
+    run.exits(1).says("stopped at the first failure");
+    assert_eq!(names(&run), ["a", "b"]);
+    foreign(&[BOTH_PASS], &["--fail-fast"]).0.exits(0);
+    let flags = ["--fail-fast", "--retries=1"];
+    foreign(&[A_FAILS, BOTH_PASS], &flags).0.exits(0);
+}
