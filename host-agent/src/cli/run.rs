@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{ArgMatches, Command, CommandFactory, FromArgMatches};
+use clap::{ArgMatches, Command, FromArgMatches};
 
 use super::parse::ConsoleArgs;
 use super::reports::{ReportArgs, Reports};
@@ -80,8 +80,9 @@ impl Args {
     /// Reads `kharness.toml`, and lays the arguments over it.
     pub fn plan(&self) -> Result<RunPlan> {
         let file = Settings::load(self.config.as_deref(), Some(&self.image))?;
+        let every_flag = <super::runner::Args as clap::Args>::augment_args(Command::new(""));
         Ok(RunPlan {
-            given: Given::all(&Self::command(), &self.matches.0, &file.keys),
+            given: Given::all(&every_flag, &self.matches.0, &file.keys),
             settings: file.overlaid(&self.matches.0),
             image: self.image.clone(),
             device: self.device.clone(),

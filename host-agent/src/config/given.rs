@@ -16,6 +16,7 @@ pub mod heading {
     pub const QEMU: &str = "QEMU";
     pub const DEVICE: &str = "A board or another emulator";
     pub const OUTPUT: &str = "Output";
+    pub const LIBTEST: &str = "Libtest's arguments";
 }
 
 /// Where a setting came from.
@@ -49,6 +50,8 @@ impl Given {
     pub fn all(command: &Command, matches: &ArgMatches, keys: &[String]) -> Vec<Self> {
         let given = |arg: &Arg| {
             let id = arg.get_id().to_string();
+            // `command` may have more arguments than the one that was parsed.
+            matches.try_contains_id(&id).ok()?;
             let variable = arg.get_env().unwrap_or_default().to_string_lossy();
             let source = match matches.value_source(&id) {
                 Some(ValueSource::CommandLine) => Source::Flag,
@@ -72,7 +75,8 @@ impl Given {
                 words,
             })
         };
-        command.get_arguments().filter_map(given).collect()
+        let settings = command.get_arguments().filter(|arg| !arg.is_required_set());
+        settings.filter_map(given).collect()
     }
 }
 

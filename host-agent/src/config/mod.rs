@@ -116,7 +116,7 @@ pub struct Settings {
     #[serde(skip)]
     #[arg(long, value_name = "FILE", help_heading = heading::IMAGE)]
     pub elf: Option<PathBuf>,
-    /// The shell command that makes the image $KHARNESS_IMAGE from the kernel $KHARNESS_ELF
+    /// The shell command that makes the image $KHARNESS_IMAGE from the kernel $KHARNESS_ELF, in the folder of kharness.toml
     #[arg(long, value_name = "LINE", help_heading = heading::IMAGE)]
     pub image_command: Option<String>,
     /// The time for each test that has no timeout_ms [default: 10]

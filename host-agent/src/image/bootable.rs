@@ -10,6 +10,8 @@ use crate::error::Result;
 pub struct Bootable {
     /// The user's image, or the one that was made from it for this run.
     pub image: Image,
+    /// Whether it was made for this run.
+    pub is_made: bool,
     elf: Option<Image>,
 }
 
@@ -18,11 +20,17 @@ impl Bootable {
     pub fn prepare(path: &Path, settings: &Settings) -> Result<Self> {
         let given = Image::open(path)?;
         let elf = settings.elf.as_deref().map(Image::open).transpose()?;
-        let (image, elf) = match recipe::make(&given, settings)? {
+        let made = recipe::make(&given, settings)?;
+        let is_made = made.is_some();
+        let (image, elf) = match made {
             Some(made) => (made, elf.or(Some(given))),
             None => (given, elf),
         };
-        Ok(Self { image, elf })
+        Ok(Self {
+            image,
+            is_made,
+            elf,
+        })
     }
 
     /// The kharness kernel in the image, if it holds one.

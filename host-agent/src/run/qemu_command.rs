@@ -1,5 +1,7 @@
 //! `--print-qemu`: a shell command that boots the user's own files, with no agent attached.
 
+use std::path::Path;
+
 use super::{Purpose, RunPlan, Updates};
 use crate::config::Boot;
 use crate::error::Result;
@@ -26,7 +28,10 @@ pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
     } else if launch.boot != Boot::Direct && bootable.image.format != Format::Disk {
         files.image = path.with_added_extension("img");
         let paths = [path, &files.image].map(|path| path.to_string_lossy());
-        command = shell::join(["kharness", "disk", &paths[0], &paths[1]]) + " && ";
+        let mut words = vec!["kharness", "disk", &paths[0], &paths[1]];
+        let boot_conf = settings.boot_conf.as_deref().map(Path::to_string_lossy);
+        words.extend(boot_conf.iter().flat_map(|path| ["--boot-conf", path]));
+        command = shell::join(words) + " && ";
     }
     if let Some(offset) = launch.header_to_hide {
         let copy = path.with_added_extension("pvh");

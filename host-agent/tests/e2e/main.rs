@@ -12,6 +12,7 @@ mod crashes;
 mod error_paths;
 mod example;
 mod false_greens;
+mod flags;
 mod flaky;
 mod gallery;
 mod other_kernels;

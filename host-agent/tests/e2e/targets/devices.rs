@@ -29,7 +29,7 @@ fn assert_verdicts_are_qemus(run: &Run) {
 fn a_kernels_tests_run_on_a_noisy_line_with_a_reset_after_a_crash() {
     let (desk, before) = (Desk::new(), std::fs::read(example()).unwrap());
     let board = Board::connect(&desk);
-    let run = run(&desk, &[TESTS[0], TESTS[1], "--repeat=3", "--jobs=2"]);
+    let run = run(&desk, &[TESTS[0], TESTS[1], "--repeat=3"]);
     let history = board.disconnect();
     assert_verdicts_are_qemus(&run);
     assert!(
