@@ -79,3 +79,18 @@ fn a_script_as_people_save_it_runs_and_a_slip_is_found_before_the_start() {
     );
     assert!(!text.contains("ran"));
 }
+
+#[test]
+fn a_kernel_with_an_image_command_is_a_target() {
+    let desk = Desk::new();
+    let agent = env!("CARGO_BIN_EXE_kharness");
+    let command = format!(r#""{agent}" disk "$KHARNESS_ELF" "$KHARNESS_IMAGE" && echo disk >made"#);
+    let settings = format!(
+        "image_command = {command:?}\n[target]\nkernel_image = {:?}",
+        example()
+    );
+    desk.write("kharness.toml", settings);
+    let mut echo = desk.kharness(&["target", "exec", "echo", "from", "a", "disk"]);
+    expect(&mut echo, 0, &["from a disk\n"]);
+    assert_eq!(desk.read("made"), "disk\n");
+}
