@@ -3,7 +3,6 @@
 //! No other module names a system call, `std::os` or `/proc`, so a port changes this folder alone.
 
 mod background;
-#[allow(dead_code)]
 mod cancel;
 mod child;
 mod cpu_wait;

@@ -58,7 +58,6 @@ const FLAGS: &[(&str, &[&str])] = &[
         "rrrwwwnn",
         &["--allow-reset", "--success-signature=x", "--ignore-faults"],
     ),
-    ("rrrwwwnn", &["--expect-reboot", "--linger=1"]),
     (
         "wrrwwrww",
         &[
@@ -113,6 +112,7 @@ fn images() -> TempDir {
 fn command(folder: &TempDir, [subcommand, image, choice]: [&str; 3]) -> Command {
     let mut agent = kharness();
     agent.current_dir(folder).args([subcommand, image]);
+    agent.envs((image == "disk").then_some(("KHARNESS_BOOT", "bios")));
     match choice {
         "" => agent.env("KHARNESS_QEMU", "false"),
         "--print-qemu" => agent.arg(choice),

@@ -125,7 +125,8 @@ fn foreign(consoles: &[&str], flags: &[&str]) -> (Run, usize) {
     let mut agent = kharness();
     agent
         .current_dir(&folder)
-        .args(["run", "1", "--linger=0.1"]);
+        .args(["run", "1"])
+        .env("KHARNESS_LINGER", "0.1");
     let run = Run::reported(agent.args(["--machine-command", boot]).args(flags));
     let boots = std::fs::read(folder.path().join("boots")).unwrap();
     (run, boots.len())
