@@ -73,6 +73,7 @@ const FLAGS: &[(&str, &[&str])] = &[
         &["--memory=64", "--accel=tcg", "--boot-conf=empty", "-- -s"],
     ),
     ("wrrw-rww", &["--boot=direct"]),
+    ("rrrwwwnn", &["--expect-reboot", "--linger=1"]),
     ("rrrrrrrr", &["--firmware=empty"]),
     ("wrrwwr-w", &["--print-qemu"]),
     ("ww-www-r", &["--serial-port=empty"]),
