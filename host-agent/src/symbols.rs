@@ -6,18 +6,22 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use addr2line::gimli::{self, EndianSlice, LittleEndian, UnwindSection};
-use object::{Object, ObjectSection, SymbolMap, SymbolMapName};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind, SymbolMap, SymbolMapName};
 
 use crate::image::elf::Elf;
 use crate::outcome::Place;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
+/// The crates of [`Origin::Library`], as their functions' names begin.
+const LIBRARIES: [&str; 4] = ["core::", "alloc::", "kharness::", "kharness_protocol::"];
+
 /// The symbols and the debug information of one ELF file.
 pub struct Symbols<'a> {
     elf: &'a Elf<'a>,
     lines: OnceCell<Option<addr2line::Context<Reader<'a>>>>,
     names: OnceCell<SymbolMap<SymbolMapName<'a>>>,
+    harness_folder: OnceCell<Option<String>>,
     current_folder: PathBuf,
     sources: RefCell<HashMap<String, String>>,
 }
@@ -29,37 +33,19 @@ pub struct Frame {
     pub function: String,
     /// The line that it is at.
     pub place: Option<Place>,
+    /// Whose code it is.
+    pub origin: Origin,
 }
 
-impl Frame {
-    fn is_in(&self, folder: &str) -> bool {
-        self.place.as_ref().is_some_and(|place| {
-            place.file.contains(folder) || place.file.starts_with(&folder[1..])
-        })
-    }
-
-    /// Whether it belongs to the harness or to Rust's own libraries, which backtraces leave out.
-    pub fn is_plumbing(&self) -> bool {
-        let crates = ["core::", "alloc::", "kharness::", "kharness_protocol::"];
-        let folders = [
-            "/rustc/",
-            "/rust/library/",
-            "/harness/src/",
-            "/harness/protocol/src/",
-        ];
-        let published = concat!("/kharness-", env!("CARGO_PKG_VERSION"), "/src/");
-        let function = self.function.trim_start_matches('<');
-        // `<alloc::Vec<Own> as own::Trait>::f` is the user's code, so the file has the last word.
-        self.place.is_none() && crates.iter().any(|name| function.starts_with(name))
-            || folders.iter().any(|folder| self.is_in(folder))
-            || self.is_in(published)
-            || function.contains("__rust_")
-    }
-
-    /// Whether it belongs to a crate that cargo downloaded.
-    pub fn is_dependency(&self) -> bool {
-        self.is_in("/registry/src/") || self.is_in("/git/checkouts/")
-    }
+/// Whose a piece of code is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The kernel's own.
+    Own,
+    /// That of a crate that cargo downloaded.
+    Dependency,
+    /// The harness's or that of Rust's own libraries, which backtraces leave out.
+    Library,
 }
 
 impl fmt::Display for Frame {
@@ -83,6 +69,7 @@ impl<'a> Symbols<'a> {
             elf,
             lines: OnceCell::new(),
             names: OnceCell::new(),
+            harness_folder: OnceCell::new(),
             current_folder: std::env::current_dir().unwrap_or_default(),
             sources: RefCell::default(),
         }
@@ -105,7 +92,57 @@ impl<'a> Symbols<'a> {
 
     /// The calls at `address`, innermost first. There is at least one.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let mut frames = Vec::new();
+        let frame = |(function, place): (String, Option<Place>)| {
+            let in_library = |name: &str| LIBRARIES.iter().any(|it| name.starts_with(it));
+            let origin = match &place {
+                _ if function.contains("__rust_") || in_library(&function) => Origin::Library,
+                // `<alloc::Vec<Own> as own::Trait>::f` is the kernel's, which only its file shows.
+                Some(place) => self.origin_of(&place.file),
+                None if in_library(function.trim_start_matches('<')) => Origin::Library,
+                None => Origin::Own,
+            };
+            Frame {
+                function,
+                place,
+                origin,
+            }
+        };
+        self.calls(address).into_iter().map(frame).collect()
+    }
+
+    /// Whose source file this is.
+    pub fn origin_of(&self, file: &str) -> Origin {
+        let file = self.shorten(Path::new(file));
+        let is_in = |folder: &str| file.contains(folder) || file.starts_with(&folder[1..]);
+        let rest = self.harness_folder().and_then(|it| file.strip_prefix(it));
+        let in_harness =
+            rest.is_some_and(|it| it.trim_start_matches("protocol/").starts_with("src/"));
+        if in_harness || is_in("/rustc/") || is_in("/rust/library/") {
+            Origin::Library
+        } else if is_in("/registry/src/") || is_in("/git/checkouts/") {
+            Origin::Dependency
+        } else {
+            Origin::Own
+        }
+    }
+
+    /// The folder that the crate `kharness` was built from, by the file of any of its functions.
+    fn harness_folder(&self) -> Option<&str> {
+        let folder_of = |symbol: object::Symbol| {
+            let name = symbol.name().ok().filter(|it| it.contains("kharness"))?;
+            let name = addr2line::demangle_auto(name.into(), None);
+            let is_ours = name.starts_with("kharness::") && symbol.kind() == SymbolKind::Text;
+            let (function, place) = is_ours.then(|| self.calls(symbol.address()))?.pop()?;
+            // The compiler may have merged it with a function of another crate.
+            let file = place.filter(|_| name.ends_with(&function))?.file;
+            Some(file.rsplit_once("src/")?.0.to_owned())
+        };
+        let find = || self.elf.file.symbols().find_map(folder_of);
+        self.harness_folder.get_or_init(find).as_deref()
+    }
+
+    fn calls(&self, address: u64) -> Vec<(String, Option<Place>)> {
+        let mut calls = Vec::new();
         // Code that the linker dropped keeps its lines, at addresses near 0.
         let found = (self.elf.read(address, 1))
             .and_then(|_| self.lines())
@@ -119,18 +156,16 @@ impl<'a> Symbols<'a> {
                         line: location.line.unwrap_or(0),
                     })
                 });
-                let function = name.map_or_else(|| self.symbol(address), String::from);
-                frames.push(Frame { function, place });
+                calls.push((
+                    name.map_or_else(|| self.symbol(address), String::from),
+                    place,
+                ));
             }
         }
-        if frames.is_empty() {
-            let function = self.symbol(address);
-            frames.push(Frame {
-                function,
-                place: None,
-            });
+        if calls.is_empty() {
+            calls.push((self.symbol(address), None));
         }
-        frames
+        calls
     }
 
     /// The function that has code on this line. This reads the whole line table.

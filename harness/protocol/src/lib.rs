@@ -15,3 +15,7 @@ pub mod trail;
 /// The version of the events, the request and the registry's layout. Images outlive the agent
 /// that they were built with, so variants and flags are only ever added.
 pub const VERSION: u16 = 2;
+
+/// The path of `kharness::run` in an image's debug information, in every version. Backtraces end
+/// there.
+pub const ENTRY_FUNCTION: &str = "kharness::runner::run";

@@ -6,8 +6,7 @@ use object::{Object, ObjectSection, SectionKind};
 
 use super::{Coverage, Executed};
 use crate::image::elf::Elf;
-use crate::outcome::Place;
-use crate::symbols::{Frame, Symbols};
+use crate::symbols::{Origin, Symbols};
 
 impl Coverage {
     /// The user's own lines in `elf`, which ran at each of `slides` above its link address.
@@ -39,7 +38,9 @@ impl Coverage {
                 }
             }
         }
-        let own = files.into_iter().filter(|(file, _)| is_own(file));
+        let own = files
+            .into_iter()
+            .filter(|(file, _)| symbols.origin_of(file) == Origin::Own);
         Self(own.map(|(file, lines)| (file.into(), lines)).collect())
     }
 }
@@ -55,16 +56,4 @@ fn linked_addresses(elf: &Elf, executed: &Executed, slides: &BTreeSet<u64>) -> B
         }));
     }
     ran
-}
-
-fn is_own(file: &str) -> bool {
-    let place = Some(Place {
-        file: file.into(),
-        line: 0,
-    });
-    let frame = Frame {
-        function: String::new(),
-        place,
-    };
-    !frame.is_plumbing() && !frame.is_dependency()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use kharness_protocol::ENTRY_FUNCTION;
 use kharness_protocol::event::NoteKind;
 
 use super::note::{Note, NotePiece};
@@ -9,7 +10,7 @@ use super::replay::Replay;
 use super::schedule;
 use crate::image::{Kernel, Test};
 use crate::outcome::{Finding, FindingKind, Place};
-use crate::symbols::{Frame, Symbols};
+use crate::symbols::{Frame, Origin, Symbols};
 
 /// Renders the notes of one kernel.
 pub struct Renderer<'a> {
@@ -40,16 +41,16 @@ impl Renderer<'_> {
             let file = self.symbols.source_path(&file);
             Place { file, line }
         });
-        // A panic inside `core` or `alloc` is better placed by its backtrace.
-        let in_library = |place: &mut Place| {
-            let (function, place) = (String::new(), Some(place.clone()));
-            Frame { function, place }.is_plumbing()
-        };
-        let library_place = place.take_if(in_library);
+        let mut library_place = None;
         for piece in note.pieces {
             match piece {
                 NotePiece::Text(mut text) => message += &text.take(),
                 NotePiece::Frames(addresses) => {
+                    // A panic inside `core` or `alloc` is better placed by its backtrace.
+                    let origin = |place: &Place| self.symbols.origin_of(&place.file);
+                    library_place = place
+                        .take_if(|it| origin(it) == Origin::Library)
+                        .or(library_place);
                     let mut frames = self.backtrace(&addresses, note.kind == NoteKind::Panic);
                     if let (NoteKind::Panic, Some(place)) = (note.kind, &place) {
                         self.restore_panicking_frame(&mut frames, place);
@@ -60,9 +61,7 @@ impl Renderer<'_> {
                             _ = write!(message, " ({} times)", alike.len());
                         }
                     }
-                    let own = frames
-                        .into_iter()
-                        .filter(|f| !f.is_dependency() && !f.is_plumbing());
+                    let own = frames.into_iter().filter(|f| f.origin == Origin::Own);
                     place = place.or_else(|| own.filter_map(|f| f.place).find(|p| p.line > 0));
                 }
                 NotePiece::Schedule(steps) => message += &schedule::render(&steps, &self.symbols),
@@ -106,7 +105,7 @@ impl Renderer<'_> {
                 .is_none_or(|first| first.function != found.function)
         };
         if let Some(found) = self.symbols.frame_at(place).filter(is_new) {
-            frames.retain(|frame| !frame.is_plumbing());
+            frames.retain(is_shown);
             frames.insert(0, found);
         }
     }
@@ -120,24 +119,22 @@ impl Renderer<'_> {
         let addresses = addresses.iter().enumerate().filter(in_image);
         let mut calls = Vec::from_iter(addresses.map(|(_, &address)| self.symbols.frames(address)));
         // The kernel's panic handler is what called the harness.
-        let is_handler = |call: &Vec<Frame>| call.iter().any(|frame| !frame.is_plumbing());
+        let is_handler = |call: &Vec<Frame>| call.iter().any(is_shown);
         if of_panic && let Some(handler) = calls.iter().position(is_handler) {
             calls.drain(..=handler);
         }
-        let runner = |call: &Vec<Frame>| {
-            call.iter()
-                .any(|f| f.function.ends_with("run_test") && f.is_plumbing())
-        };
-        calls.truncate(
-            calls
-                .iter()
-                .position(runner)
-                .map_or(usize::MAX, |at| at + 1),
-        );
+        // Above the call of `kharness::run` there is only the kernel's boot.
+        let is_entry = |call: &Vec<Frame>| call.iter().any(|f| f.function == ENTRY_FUNCTION);
+        let entry = calls.iter().position(is_entry);
+        calls.truncate(entry.map_or(usize::MAX, |at| at.max(1)));
         let mut frames = calls.concat();
-        if !frames.iter().all(Frame::is_plumbing) {
-            frames.retain(|frame| !frame.is_plumbing());
+        if frames.iter().any(is_shown) {
+            frames.retain(is_shown);
         }
         frames
     }
+}
+
+fn is_shown(frame: &Frame) -> bool {
+    frame.origin != Origin::Library
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use kharness_protocol::event::Action;
 
 use crate::outcome::Place;
-use crate::symbols::Symbols;
+use crate::symbols::{Origin, Symbols};
 
 /// The most characters of a source line that a column shows.
 const SOURCE_WIDTH: usize = 56;
@@ -86,9 +86,7 @@ fn rows(steps: &[Step], symbols: &Symbols) -> Vec<Row> {
 /// The innermost line of the kernel's own that is not inside a lock or a smart pointer.
 fn locate(step: &Step, symbols: &Symbols) -> (String, Option<Place>) {
     let frames = Vec::from_iter(step.frames.iter().flat_map(|&pc| symbols.frames(pc)));
-    let own = frames
-        .iter()
-        .filter(|f| !f.is_plumbing() && !f.is_dependency());
+    let own = frames.iter().filter(|f| f.origin == Origin::Own);
     let (mut wrapper, mut found) = (None, None);
     for frame in own {
         if let Some(place) = frame.place.as_ref().filter(|place| place.line > 0) {

@@ -94,6 +94,16 @@ fn under_uefi_too_and_the_firmware_boots_once() {
 }
 
 #[test]
+fn a_kernels_own_folder_named_harness_stays_in_backtraces() {
+    let run = trial("own_folder", &[]);
+    let test = run.exits(1).test("panics_in_its_own_folder");
+    let findings = test
+        .says("in trials::crashes::own_folder::panics_in_its_own_folder at")
+        .findings();
+    assert_eq!(findings.matches("\n  in ").count(), 1, "{findings}");
+}
+
+#[test]
 fn a_hang_shows_where_each_cpu_was() {
     let run = trial("hangs", &["--timeout", "1.2", "--jobs", "2"]);
     run.exits(1);
@@ -102,7 +112,13 @@ fn a_hang_shows_where_each_cpu_was() {
         .is("timed-out")
         .says("CPU 0 (interrupts off)")
         .says("CPU 1");
-    looping.points_at(HANGS, "at: the loop");
+    let findings = looping.points_at(HANGS, "at: the loop").findings();
+    let first_cpu = findings.split("CPU 1").next().unwrap();
+    assert_eq!(
+        first_cpu.matches("\n  in ").count(),
+        1,
+        "only the test's frame: {findings}"
+    );
     run.test("halts")
         .is("timed-out")
         .says("CPU 0 (halted")

@@ -224,3 +224,6 @@ mod chipset {
     #[kharness::test(category = "chipset")]
     fn comes_after_them() {}
 }
+
+#[path = "harness/src/own_folder.rs"]
+mod own_folder;
