@@ -114,7 +114,7 @@ patterns! {
     HEADLINE = concat!(
         r"^(BUG: |(KERNEL )?PANIC\b|[A-Z _]+FAULT\b|(?i:kernel (panic|oops)\b|assertion failed: ",
         r"|panic(ked)?(:|!|\]| - | at | in | ?\(cpu| on (cpu|core|hart))",
-        r"|(fatal|unhandled|unexpected) (cpu )?(exception|trap|fault)))",
+        r"|(fatal|unhandled|unexpected) (cpu )?(exception|trap|fault)($|\W\W| \d| (at|in|on|from) |[:!.])))",
     );
     /// Text after an exception's name that says where it struck.
     LOCATION = concat!(

@@ -1,7 +1,7 @@
 //! Recognises a console's format, hands it the lines, and judges what no format covers.
 
 use super::crash_patterns::{self, Fault};
-use super::lines::{Lines, is_quoted, unstamped};
+use super::lines::{Lines, interleaved_message, is_quoted, unstamped};
 use super::repeats::Repeats;
 use super::transcript::{Dialect, Ending, FAULT_HELP, Format, Record, Standing, Transcript};
 use super::{Options, ktap, own_text, summary, ztest};
@@ -177,6 +177,9 @@ impl Judge {
             (self.out_of_work, self.says_it_resets, self.booted_again) = (false, false, false);
             // Without a plan, what looked like the end was the start of a further test.
             self.late_fault.take_if(|_| was == Standing::Resting);
+            if let Some(message) = interleaved_message(line) {
+                self.check_for_fault(message, self.standing(), out);
+            }
         } else {
             out.log(line);
             if line.bytes().any(|byte| byte.is_ascii_alphabetic()) {
@@ -244,7 +247,7 @@ impl Judge {
         let Some(fault) = crash_patterns::fault_in(line) else {
             return;
         };
-        self.out_of_work |= crash_patterns::is_linux_without_init(line);
+        self.out_of_work |= was.may_end() && crash_patterns::is_linux_without_init(line);
         if self.out_of_work || out.options.ignore_faults {
             return;
         }

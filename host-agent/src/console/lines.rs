@@ -84,6 +84,15 @@ pub(super) fn unstamped(mut line: &str) -> &str {
     }
 }
 
+/// A kernel's message that broke into the middle of `line`, from its timestamp on.
+pub(super) fn interleaved_message(line: &str) -> Option<&str> {
+    let line = unstamped(line);
+    let mut tails = memchr::memchr_iter(b'[', line.as_bytes()).map(|at| &line[at..]);
+    tails.find(|tail| {
+        number(tail[1..].trim_ascii_start()).is_some_and(|(_, rest)| rest.starts_with(['.', ':']))
+    })
+}
+
 /// `line` without a log prefix of `words` words, if it is to have one.
 pub(super) fn without_prefix(mut line: &str, words: usize) -> Option<&str> {
     for _ in 0..words {

@@ -123,7 +123,8 @@ pub(super) fn parse(line: &str) -> Option<Summary> {
 /// total has beyond the other counts have failed.
 fn counts(line: &str) -> Option<(Summary, bool)> {
     patterns! {
-        FIELD = r"\bof (\d+)|([\d.]+) *(?:tests? +)?([a-z][a-z-]*)|([a-z][a-z-]*) *[:=] *([\d.]+)";
+        FIELD = r"\bof (N)|(N) *(?:tests? +)?([a-z][a-z-]*)|([a-z][a-z-]*) *[:=] *(N)"
+            .replace('N', r"\d+(?:,\d{3})*(?:\.\d+)?");
     }
     let (start, _) = line.contains("===").then(|| line.rsplit_once("==="))??;
     let (before, fields) = start.trim_end_matches('=').rsplit_once("===")?;
@@ -135,8 +136,9 @@ fn counts(line: &str) -> Option<(Summary, bool)> {
     let (mut counts_passes, mut counts_failures) = (false, false);
     for field in FIELD.captures_iter(fields.as_bytes()) {
         let group = |index| field.get(index).map(|found| &fields[found.range()]);
+        let digits = group(1).or(group(2)).or(group(5))?.replace(',', "");
         // A number with a fraction is a time.
-        let Some((tests, "")) = number(group(1).or(group(2)).or(group(5))?) else {
+        let Some((tests, "")) = number(&digits) else {
             continue;
         };
         let bucket = match group(3).or(group(4)).unwrap_or("total") {

@@ -310,6 +310,12 @@ impl Dialect for Ztest {
                 (self.suite, self.in_suite, self.certain) = (Some(suite.to_owned()), true, true);
                 out.discard_log();
             }
+            // A test may run a suite of its own.
+            Line::SuiteEnd { .. }
+                if self.running.is_some() && !line.contains(self.suite().unwrap_or_default()) =>
+            {
+                return false;
+            }
             Line::SuiteEnd { failed } | Line::SuiteTotal { failed } => {
                 self.abandon_running(Ending::MovedOn, out);
                 self.in_suite = false;

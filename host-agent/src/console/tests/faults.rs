@@ -130,6 +130,10 @@ fn names_settings_and_counts_are_no_faults() {
     for line in HARMLESS.lines() {
         assert_eq!(fault_in(line), None, "{line}");
     }
+    assert_ne!(
+        fault_in("unexpected exception count 4"),
+        Some(Fault::Report)
+    );
     assert!(!is_red(
         "KTAP version 1\n1..1\nok 1 Kernel panic - not syncing\n"
     ));
@@ -231,4 +235,11 @@ fn a_signature_that_is_only_quoted_proves_nothing() {
     };
     assert!(is_red_with("still waiting for \"done\"\n", &options));
     assert!(!is_red_with("no errors, all done\n", &options));
+}
+
+#[test]
+fn a_report_that_breaks_into_a_result_line_counts() {
+    let result = |tail| format!("TAP version 13\n1..1\nok 1 a[   3.141592] {tail}\n");
+    assert!(is_red(&result("BUG: KASAN: use-after-free in f")));
+    assert!(!is_red(&result("random: crng init done")));
 }

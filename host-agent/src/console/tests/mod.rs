@@ -159,7 +159,7 @@ fn a_boot_that_passes_does_not_hide_an_earlier_one_that_died() {
     }
     let after_panic = |why| is_red(&format!("[ 0.3] Kernel panic - not syncing: {why}\n{KTAP}"));
     assert!(after_panic("Fatal exception"));
-    assert!(!after_panic("No working init found."));
+    assert!(after_panic("No working init found."));
 }
 
 #[test]

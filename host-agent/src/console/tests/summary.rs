@@ -18,6 +18,14 @@ fn counts_are_read_however_they_are_spelled() {
             "4 tests passed; 0 failed; 5 total",
             "(4 tests passed) passed, (1 test failed) failed",
         ),
+        (
+            "4 tests passed, 1,000 failed",
+            "(4 tests passed) passed, (1000 tests failed) failed",
+        ),
+        (
+            "4 tests passed, 0 failed, leaked: 1.",
+            "(4 tests passed) passed, (1 test leaked) leaked",
+        ),
         ("4 passed, 0 failed", "(run) failed"),
     ] {
         assert_eq!(list(&format!("=== {fields} ===")), expected);

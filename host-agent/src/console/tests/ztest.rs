@@ -82,6 +82,11 @@ fn the_closing_list_restores_a_garbled_result_but_excuses_no_crash() {
         )))
     };
     assert_eq!(listed(" P<inf>ASS a", "PASS"), "s.a passed");
+    let nested = "START - a\nTest suite x succeeded\n PASS - a";
+    assert_eq!(
+        list(&suite(nested).replacen(" s\n", " outer\n", 1)),
+        "outer.a passed"
+    );
     assert_eq!(listed(" F<inf>AIL a", "FAIL"), "s.a failed");
     assert_eq!(listed("ZEPHYR FATAL ERROR 0", "PASS"), "s.a crashed");
     assert_eq!(listed("*** Booting Zephyr OS ***", "PASS"), "s.a crashed");
