@@ -2,36 +2,36 @@
 //!
 //! No other module names a system call, `std::os` or `/proc`, so a port changes this folder alone.
 
-mod background;
+mod background_program;
 mod cancel;
 mod child;
 mod cpu_wait;
 mod deadline;
-mod files;
+mod file_info;
 mod kvm;
 mod output_capture;
 mod poll;
 mod private_file;
-mod replace;
-mod run;
+mod replace_file;
+mod run_program;
 mod serial;
 mod signals;
 mod socket;
 mod spawn;
 mod terminal;
 
-pub use background::BackgroundProgram;
+pub use background_program::BackgroundProgram;
 pub use cancel::Cancel;
 pub use child::{Capture, Child, Exit, Reading};
 pub use cpu_wait::CpuWait;
 pub use deadline::Deadline;
-pub use files::*;
+pub use file_info::*;
 pub use kvm::has_hardware_kvm;
 pub use output_capture::{OutputCapture, attempt_to_end, exit_at_once, own_output};
 pub use poll::{has_no_reader, wait_to_read, wait_to_read_or_write};
 pub use private_file::{PrivateFile, path_of, private_folder, private_socket_folder};
-pub use replace::replace_file;
-pub use run::{Output, Streams, broken, output_of, run_program, start_program, unstartable};
+pub use replace_file::replace_file;
+pub use run_program::{Output, Streams, broken, output_of, run_program, start_program, unstartable};
 pub use serial::open_serial_port;
 pub use signals::{catch_interrupts, interrupt, interrupted};
 pub use socket::{Claim, Socket, send_with_fd};

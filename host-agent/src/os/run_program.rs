@@ -133,3 +133,56 @@ impl Write for Limited<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]);
+        shell
+    }
+
+    fn deadline() -> Deadline {
+        Deadline::after(Duration::from_secs(120))
+    }
+
+    #[test]
+    fn more_than_a_pipe_holds_goes_in_and_comes_out_of_each_stream() {
+        let input = Vec::from_iter((0..1_000_000u32).map(|n| (n % 251) as u8));
+        let mut tee = shell("tee /dev/stderr; kill -TERM $$");
+        let run = |streams: Streams| run_program(&mut tee, &mut &input[..], streams, deadline());
+        let output = Output::collect(run).unwrap();
+        assert_eq!(output.code, 128 + 15);
+        assert!(output.stdout == input && output.stderr == input);
+    }
+
+    #[test]
+    fn a_daemon_that_keeps_the_pipes_open_is_neither_awaited_nor_killed() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "(for _ in $(seq 6000); do [ -e ping ] && break; sleep 0.02; done; : >pong) &";
+        let output = output_of(shell(script).current_dir(&folder), deadline());
+        assert_eq!(output.unwrap().code, 0);
+        let pong = folder.path().join("pong");
+        assert!(!pong.exists());
+        std::fs::write(folder.path().join("ping"), "").unwrap();
+        (deadline().wait_for("the daemon", || Ok(pong.exists()))).unwrap();
+    }
+
+    #[test]
+    fn a_program_that_is_given_up_takes_its_descendants_along() {
+        // Each of them inherits the writing end, so the pipe ends only when all are dead.
+        let (reader, writer) = io::pipe().unwrap();
+        let mut command = shell("sleep 600 & echo started; wait");
+        crate::os::give_fd(&mut command, writer);
+        // A full buffer refuses the first byte.
+        let (stdout, stderr) = (&mut &mut [0u8; 0][..], &mut io::sink());
+        let streams = Streams { stdout, stderr };
+        run_program(&mut command, &mut io::empty(), streams, deadline()).unwrap_err();
+        drop(command);
+        assert!(crate::os::wait_to_read(&reader, Duration::from_secs(120)).unwrap());
+    }
+}

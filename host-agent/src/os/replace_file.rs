@@ -23,3 +23,28 @@ pub fn replace_file<E>(
     write(file)?;
     draft.persist(path).map(drop).map_err(|e| failed(e.error))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn the_old_file_stays_until_the_new_one_is_whole_and_no_draft_is_left() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        fs::write(&path, "old").unwrap();
+        for (result, wanted) in [(Err(()), "old"), (Ok(()), "new")] {
+            let write = |file: &mut File| {
+                file.write_all(b"new").unwrap();
+                assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+                result
+            };
+            assert_eq!(replace_file(&path, None, write, drop), result);
+            assert_eq!(fs::read_to_string(&path).unwrap(), wanted);
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        }
+    }
+}
