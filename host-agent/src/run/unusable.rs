@@ -132,7 +132,7 @@ pub(super) fn refuse(
     updates: Updates,
 ) -> Result<()> {
     let boot = machines.launch().map(|launch| launch.boot);
-    let is_board = matches!(machines, MachineFactory::Device(device, ..) if device.is_board());
+    let is_board = boot.is_none() && plan.device.or(&plan.settings)?.is_board();
     let is_met = |need| match need {
         Need::TestRun => purpose == Purpose::Test,
         Need::Native => is_native,
