@@ -7,7 +7,7 @@ use crate::config::{Arch, Boot, FILE_NAME, Settings};
 use crate::error::{Error, Result, exit};
 use crate::machine::qemu::command_line::CommandLine;
 use crate::machine::qemu::{default_accel, uefi_firmware};
-use crate::{shell, uefi};
+use crate::{os, uefi};
 
 /// The arguments of `kharness doctor`.
 #[derive(clap::Args)]
@@ -140,7 +140,5 @@ fn qemu(arch: Arch, program: Option<PathBuf>) -> Result<String> {
 }
 
 fn version(program: &OsStr, flag: &str, help: &str) -> Result<String> {
-    shell::version_of(program, flag).map_err(|error| {
-        Error::cannot_run(format!("cannot run {}: {error}", program.display()), help)
-    })
+    os::version_of(program, flag).map_err(|error| Error::cannot_run(error.cause(), help))
 }

@@ -31,7 +31,9 @@ pub use output_capture::{OutputCapture, attempt_to_end, exit_at_once, own_output
 pub use poll::{has_no_reader, wait_to_read, wait_to_read_or_write};
 pub use private_file::{PrivateFile, path_of, private_folder, private_socket_folder};
 pub use replace_file::replace_file;
-pub use run_program::{Output, Streams, broken, output_of, run_program, start_program, unstartable};
+pub use run_program::{
+    Output, Streams, broken, output_of, run_program, start_program, unstartable, version_of,
+};
 pub use serial::open_serial_port;
 pub use signals::{catch_interrupts, interrupt, interrupted};
 pub use socket::{Claim, Socket, send_with_fd};

@@ -1,5 +1,6 @@
 //! Runs a program on this machine to its end, such as `docker`, `ssh` or a flash tool.
 
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
 
@@ -48,8 +49,19 @@ pub fn output_of(command: &mut Command, deadline: Deadline) -> Result<Output> {
     Output::collect(|streams| run_program(command, &mut io::empty(), streams, deadline))
 }
 
+/// The first line that `program` prints for `flag`.
+pub fn version_of(program: &OsStr, flag: &str) -> Result<String> {
+    let output = output_of(Command::new(program).arg(flag), Deadline::never())?;
+    if output.code != 0 {
+        let cause = format!("{} exited with code {}", program.display(), output.code);
+        return Err(Error::cannot_run(cause, "install it again"));
+    }
+    let text = output.text() + &output.stderr_text();
+    Ok(text.lines().next().unwrap_or_default().to_owned())
+}
+
 /// The error for a program that could not be started.
-pub fn unstartable(program: &std::ffi::OsStr, error: &io::Error) -> Error {
+pub fn unstartable(program: &OsStr, error: &io::Error) -> Error {
     let cause = format!("cannot start {}: {error}", program.display());
     Error::cannot_run(cause, "install it, or put it on PATH")
 }

@@ -7,7 +7,7 @@ use crate::coverage::{Coverage, Recorder};
 use crate::error::{Error, Result};
 use crate::image::{Bootable, Format, Kernel};
 use crate::machine::factory::MachineFactory;
-use crate::shell;
+use crate::os;
 
 /// How much longer a test may take while each instruction is a block of its own.
 pub(super) const SLOWDOWN: f64 = 10.0;
@@ -43,7 +43,7 @@ pub(super) fn record(
         Error::cannot_run(cause, "try without --coverage")
     };
     let recorder = Recorder::start().map_err(unrecorded)?;
-    let version = shell::version_of(launch.machine.program.as_ref(), "--version");
+    let version = os::version_of(launch.machine.program.as_ref(), "--version");
     let (option, arguments) = recorder.qemu_arguments(&version.unwrap_or_default());
     launch.tune_tcg(option, arguments);
     run(machines)?;

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::error::{Error, Result};
-use crate::os;
+use crate::os::{self, Deadline};
 
 /// The Rust target that the loader is built for.
 pub const LOADER_TARGET: &str = "x86_64-unknown-uefi";
@@ -83,18 +83,18 @@ fn unpack(project: &Path) -> io::Result<()> {
     files.try_for_each(|(name, text)| fs::write(project.join(name), text))
 }
 
-fn rust_error(target: &str, error: io::Error) -> Error {
-    Error::cannot_run(
-        format!("cannot run Rust's tools, to build for {target}: {error}"),
-        "install Rust with rustup, and put ~/.cargo/bin in PATH",
-    )
-}
-
 /// The toolchain of the current folder, which is where the user would add `target`, if it has it.
 pub fn toolchain_with(target: &str) -> Result<PathBuf> {
-    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output();
-    let sysroot = sysroot.map_err(|error| rust_error(target, error))?.stdout;
-    let sysroot = PathBuf::from(String::from_utf8_lossy(&sysroot).trim());
+    let mut rustc = Command::new("rustc");
+    let found = os::output_of(rustc.args(["--print", "sysroot"]), Deadline::never());
+    let found = found.map_err(|error| {
+        let cause = format!("cannot build for {target}: {}", error.cause());
+        Error::cannot_run(
+            cause,
+            "install Rust with rustup, and put ~/.cargo/bin in PATH",
+        )
+    })?;
+    let sysroot = PathBuf::from(found.text().trim());
     if !sysroot.join("lib/rustlib").join(target).exists() {
         return Err(Error::cannot_run(
             format!("the Rust target {target} is not installed"),
@@ -117,14 +117,10 @@ fn compile(project: &Path) -> Result<PathBuf> {
     // Set and empty, it also overrules the flags in the user's cargo configuration.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
     cargo.env("RUSTUP_TOOLCHAIN", toolchain_with(LOADER_TARGET)?);
-    cargo.current_dir(project).stdin(Stdio::null());
-    let output = os::tie_to_this_thread(&mut cargo)
-        .output()
-        .map_err(|error| rust_error(LOADER_TARGET, error))?;
-    if !output.status.success() {
-        let stderr = String::from_utf8_lossy(&output.stderr);
+    let output = os::output_of(cargo.current_dir(project), Deadline::never())?;
+    if output.code != 0 {
         return Err(Error::cannot_run(
-            format!("cannot build the UEFI loader:\n{}", stderr.trim_end()),
+            format!("cannot build the UEFI loader:\n{}", output.stderr_text()),
             "its first build must be able to download crates; --boot direct needs no loader",
         ));
     }

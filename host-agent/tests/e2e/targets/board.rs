@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use super::{Desk, Emulator};
+use super::{Emulator, Workdir};
 
 pub const BAUD: u32 = 115_200;
 /// One byte in this many is flipped, dropped or followed by another.
@@ -34,8 +34,8 @@ pub struct Board {
 }
 
 impl Board {
-    /// Adds a board to the desk's settings.
-    pub fn connect(desk: &Desk) -> Self {
+    /// Adds a board to the folder's settings.
+    pub fn connect(workdir: &Workdir) -> Self {
         let master =
             openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
@@ -46,9 +46,9 @@ impl Board {
              flash_command = 'cp \"$KHARNESS_IMAGE\" flash.new && mv flash.new flash; echo flashed >>flashes'\n\
              reset_command = 'touch button; while [ -e button ]; do sleep 0.01; done'\n"
         );
-        desk.write("kharness.toml", desk.read("kharness.toml") + &device);
+        workdir.write("kharness.toml", workdir.read("kharness.toml") + &device);
         let (power, powered) = mpsc::channel();
-        let folder = desk.path("");
+        let folder = workdir.path("");
         let thread = std::thread::spawn(move || run(master.into(), folder, &powered));
         Self { power, thread }
     }

@@ -1,12 +1,12 @@
 //! A board on a serial port, and an emulator that a command starts.
 
 use super::board::{Board, QEMU};
-use super::remote_kernel::desk_with_kernel;
-use super::{Desk, expect};
+use super::remote_kernel::workdir_with_kernel;
+use super::{Workdir, expect};
 use crate::support::{Run, example, trials};
 
-fn run(desk: &Desk, args: &[&str]) -> Run {
-    let mut run = desk.kharness(&["run", "--config=kharness.toml", "--timeout-scale=3"]);
+fn run(workdir: &Workdir, args: &[&str]) -> Run {
+    let mut run = workdir.kharness(&["run", "--config=kharness.toml", "--timeout-scale=3"]);
     Run::reported(run.arg(example()).args(args))
 }
 
@@ -22,30 +22,30 @@ fn assert_verdicts_are_qemus(run: &Run) {
         verdicts.collect::<std::collections::BTreeSet<_>>()
     };
     run.exits(0).test("a_panic_can_be_expected").is("passed");
-    assert_eq!(verdicts(run), verdicts(&self::run(&Desk::new(), &TESTS)));
+    assert_eq!(verdicts(run), verdicts(&self::run(&Workdir::new(), &TESTS)));
 }
 
 #[test]
 fn a_kernels_tests_run_on_a_noisy_line_with_a_reset_after_a_crash() {
-    let (desk, before) = (Desk::new(), std::fs::read(example()).unwrap());
-    let board = Board::connect(&desk);
-    let run = run(&desk, &[TESTS[0], TESTS[1], "--repeat=3"]);
+    let (workdir, before) = (Workdir::new(), std::fs::read(example()).unwrap());
+    let board = Board::connect(&workdir);
+    let run = run(&workdir, &[TESTS[0], TESTS[1], "--repeat=3"]);
     let history = board.disconnect();
     assert_verdicts_are_qemus(&run);
     assert!(
         history.resets > 3 && history.damaged_bytes > 0,
         "{history:?}"
     );
-    assert_eq!(desk.read("flashes"), "flashed\n");
+    assert_eq!(workdir.read("flashes"), "flashed\n");
     assert!(std::fs::read(example()).unwrap() == before);
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn a_crash_on_a_board_is_pinned_on_its_test() {
-    let desk = Desk::new();
-    let board = Board::connect(&desk);
-    let mut run = desk.kharness(&["run", "--config=kharness.toml", "--timeout=3", "--exact"]);
+    let workdir = Workdir::new();
+    let board = Board::connect(&workdir);
+    let mut run = workdir.kharness(&["run", "--config=kharness.toml", "--timeout=3", "--exact"]);
     let verdicts = [
         ("panics", "panicked"),
         ("page_fault", "crashed"),
@@ -65,48 +65,48 @@ fn a_crash_on_a_board_is_pinned_on_its_test() {
 
 #[test]
 fn a_board_conforms() {
-    let desk = desk_with_kernel();
-    let board = Board::connect(&desk);
-    let conformance = Run::of(&mut desk.tests("conformance", &[]));
+    let workdir = workdir_with_kernel();
+    let board = Board::connect(&workdir);
+    let conformance = Run::of(&mut workdir.tests("conformance", &[]));
     let history = board.disconnect();
     conformance.exits(0).says("8 tests passed, 0 failed");
     assert!(
         history.resets > 8 && history.damaged_bytes > 0,
         "{history:?}"
     );
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn a_command_runs_a_kernels_tests_and_conforms() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     let device = format!(
         "\n[device]\nmachine_command = 'echo start >>life; {QEMU} \"$KHARNESS_IMAGE\"'\n\
          stop_command = 'echo stop >>life'"
     );
-    desk.write("kharness.toml", desk.read("kharness.toml") + &device);
-    assert_verdicts_are_qemus(&run(&desk, &TESTS));
+    workdir.write("kharness.toml", workdir.read("kharness.toml") + &device);
+    assert_verdicts_are_qemus(&run(&workdir, &TESTS));
     expect(
-        &mut desk.tests("conformance", &[]),
+        &mut workdir.tests("conformance", &[]),
         0,
         &["8 tests passed, 0 failed"],
     );
     assert_eq!(
-        desk.read("life").replace("start\nstop\n", "."),
-        ".".repeat(desk.read("life").len() / 11)
+        workdir.read("life").replace("start\nstop\n", "."),
+        ".".repeat(workdir.read("life").len() / 11)
     );
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn a_console_that_is_not_ours_is_judged_on_a_device_too() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     for (result, code) in [("ok", 0), ("not ok", 1)] {
-        desk.write(
+        workdir.write(
             "firmware",
             format!("KTAP version 1\n1..1\n{result} 1 only\n"),
         );
-        let mut run = desk.kharness(&[
+        let mut run = workdir.kharness(&[
             "run",
             "firmware",
             "--machine-command=cat \"$KHARNESS_IMAGE\"",
@@ -117,27 +117,27 @@ fn a_console_that_is_not_ours_is_judged_on_a_device_too() {
 
 #[test]
 fn a_device_that_cannot_work_is_named_and_its_commands_are_not_shown() {
-    let desk = Desk::new();
-    run(&desk, &["--serial-port=port"])
+    let workdir = Workdir::new();
+    run(&workdir, &["--serial-port=port"])
         .exits(2)
         .says("no flash command");
     for (port, why) in [
         ("missing", "No such file"),
         ("kharness.toml", "Inappropriate ioctl"),
     ] {
-        run(&desk, &["--flash-command=:", "--serial-port", port])
+        run(&workdir, &["--flash-command=:", "--serial-port", port])
             .exits(3)
             .says(port)
             .says(why);
     }
-    run(&desk, &["--machine-command=no-such-emulator"])
+    run(&workdir, &["--machine-command=no-such-emulator"])
         .exits(3)
         .says("no-such-emulator");
-    run(&desk, &["--machine-command=:", "--gdb"])
+    run(&workdir, &["--machine-command=:", "--gdb"])
         .exits(2)
         .says("--gdb cannot work");
     let flash = run(
-        &desk,
+        &workdir,
         &[
             "--machine-command=:",
             "--flash-command=echo no probe; false hunter2",
@@ -148,5 +148,5 @@ fn a_device_that_cannot_work_is_named_and_its_commands_are_not_shown() {
         .says("flash_command exited with code 1")
         .says("no probe");
     assert!(!format!("{flash}{}", flash.report).contains("hunter2"));
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }

@@ -5,29 +5,29 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{Desk, check, eventually, expect, signal, start_until, succeed};
+use super::{Workdir, check, eventually, expect, signal, start_until, succeed};
 use crate::support::checkout;
 
 fn docker(args: &[&str]) -> String {
     succeed(Command::new("docker").args(args))
 }
 
-/// An image of busybox that only this test uses, and a desk whose settings choose it.
+/// An image of busybox that only this test uses, and a workdir whose settings choose it.
 struct Image(String);
 
 impl Image {
-    fn import() -> (Self, Desk) {
-        let desk = Desk::new();
+    fn import() -> (Self, Workdir) {
+        let workdir = Workdir::new();
         let name = format!("kharness-test-{:016x}", fastrand::u64(..));
-        let archive = File::create(desk.path("root.tar")).unwrap();
+        let archive = File::create(workdir.path("root.tar")).unwrap();
         succeed(Command::new(checkout("scripts/busybox-root")).stdout(archive));
-        succeed(&mut desk.command("docker", &["import", "root.tar", &name]));
+        succeed(&mut workdir.command("docker", &["import", "root.tar", &name]));
         let args = format!("['--network=none', '--label={name}']");
-        desk.write(
+        workdir.write(
             "kharness.toml",
             format!("[target]\ndocker_image = '{name}'\ndocker_args = {args}"),
         );
-        (Self(name), desk)
+        (Self(name), workdir)
     }
 
     fn containers(&self) -> Vec<String> {
@@ -56,20 +56,20 @@ impl Drop for Image {
 
 #[test]
 fn conforms() {
-    let (_image, desk) = Image::import();
-    let mut tests = desk.tests("conformance", &["--include-ignored", "--keep-target"]);
+    let (_image, workdir) = Image::import();
+    let mut tests = workdir.tests("conformance", &["--include-ignored", "--keep-target"]);
     expect(
         &mut tests,
         0,
         &["12 tests passed, 0 failed, 3 skipped", "lacks ssh, sftp"],
     );
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn each_test_gets_a_container_that_goes_however_the_test_ends() {
-    let (_image, desk) = Image::import();
-    desk.write("tmp/litter", "");
+    let (_image, workdir) = Image::import();
+    workdir.write("tmp/litter", "");
     let args = [
         "state::",
         "returns_an_error",
@@ -78,36 +78,36 @@ fn each_test_gets_a_container_that_goes_however_the_test_ends() {
         "--junit=junit.xml",
     ];
     expect(
-        &mut desk.tests("trials", &args),
+        &mut workdir.tests("trials", &args),
         1,
         &["3 tests passed, 1 failed"],
     );
-    assert!(desk.read("junit.xml").contains("from the target42"));
+    assert!(workdir.read("junit.xml").contains("from the target42"));
 }
 
 #[test]
 fn no_container_stays_after_a_signal() {
-    let (image, desk) = Image::import();
+    let (image, workdir) = Image::import();
     let tests = start_until(
-        &mut desk.tests("trials", &["waits", "--nocapture"]),
+        &mut workdir.tests("trials", &["waits", "--nocapture"]),
         "sleep 600",
     );
     assert_eq!(image.containers().len(), 1);
     signal(&tests, Signal::INT);
     check(tests.wait_with_output().unwrap(), 1, &["interrupted"]);
     assert_eq!(image.containers().len(), 0);
-    desk.assert_tidy();
+    workdir.assert_tidy();
 
     let script = "restart\nexec sh -c 'echo running; sleep 600'";
-    let mut shell = start_until(&mut desk.script(&[], script), "running");
+    let mut shell = start_until(&mut workdir.script(&[], script), "running");
     shell.kill().and_then(|()| shell.wait()).unwrap();
     eventually("the container is gone", || image.containers().is_empty());
 }
 
 #[test]
 fn a_container_that_dies_is_an_error_and_no_exit_code() {
-    let (image, desk) = Image::import();
-    let mut exec = desk.kharness(&["target", "exec", "sh", "-c", "echo running; sleep 600"]);
+    let (image, workdir) = Image::import();
+    let mut exec = workdir.kharness(&["target", "exec", "sh", "-c", "echo running; sleep 600"]);
     let exec = start_until(&mut exec, "running");
     docker(&["kill", &image.containers()[0]]);
     check(
@@ -119,22 +119,22 @@ fn a_container_that_dies_is_an_error_and_no_exit_code() {
 
 #[test]
 fn an_archive_serves_as_the_image_and_a_restart_keeps_the_files() {
-    let (image, desk) = Image::import();
-    succeed(&mut desk.command("docker", &["save", "--output=an image.tar", &image.0]));
+    let (image, workdir) = Image::import();
+    succeed(&mut workdir.command("docker", &["save", "--output=an image.tar", &image.0]));
     docker(&["rmi", &image.0]);
     let script = "upload kharness.toml /copy\nrestart\ndownload /copy -name\nexec sh -c 'exit 7'";
     expect(
-        &mut desk.script(&["--docker-image=an image.tar"], script),
+        &mut workdir.script(&["--docker-image=an image.tar"], script),
         7,
         &[],
     );
-    assert_eq!(desk.read("-name"), desk.read("kharness.toml"));
+    assert_eq!(workdir.read("-name"), workdir.read("kharness.toml"));
 }
 
 #[test]
 fn a_missing_image_or_engine_is_named() {
-    let desk = Desk::new();
-    let exec = |image| desk.kharness(&["target", "--docker-image", image, "exec", "true"]);
+    let workdir = Workdir::new();
+    let exec = |image| workdir.kharness(&["target", "--docker-image", image, "exec", "true"]);
     expect(
         &mut exec("kharness-no-such-image"),
         2,

@@ -5,36 +5,36 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::{Desk, Emulator, check, eventually, expect, signal, start_until, succeed};
+use super::{Emulator, Workdir, check, eventually, expect, signal, start_until, succeed};
 use crate::support::{Run, checkout};
 
-/// A desk with the guest's `vmlinuz` and `initrd`, and settings that choose them.
-fn desk_with_guest() -> Desk {
+/// A work folder with the guest's `vmlinuz` and `initrd`, and settings that choose them.
+fn workdir_with_guest() -> Workdir {
     let guest = succeed(&mut Command::new(checkout("scripts/linux-guest")));
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     for file in ["vmlinuz", "initrd"] {
-        std::os::unix::fs::symlink(format!("{}/{file}", guest.trim()), desk.path(file)).unwrap();
+        std::os::unix::fs::symlink(format!("{}/{file}", guest.trim()), workdir.path(file)).unwrap();
     }
-    desk.write(
+    workdir.write(
         "kharness.toml",
         "[target]\nlinux_kernel = 'vmlinuz'\nlinux_initrd = 'initrd'",
     );
-    desk
+    workdir
 }
 
 #[test]
 fn a_vm_conforms() {
-    let desk = desk_with_guest();
-    let mut tests = desk.tests("conformance", &["--boot-timeout=300"]);
+    let workdir = workdir_with_guest();
+    let mut tests = workdir.tests("conformance", &["--boot-timeout=300"]);
     expect(&mut tests, 0, &["14 tests passed, 0 failed, 1 skipped"]);
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn each_test_gets_a_fresh_vm_that_listens_on_loopback_and_goes_after_ctrl_c() {
-    let desk = desk_with_guest();
-    desk.write("tmp/litter", "");
-    let mut tests = desk.tests(
+    let workdir = workdir_with_guest();
+    workdir.write("tmp/litter", "");
+    let mut tests = workdir.tests(
         "trials",
         &[
             "state::",
@@ -46,7 +46,8 @@ fn each_test_gets_a_fresh_vm_that_listens_on_loopback_and_goes_after_ctrl_c() {
     );
     let tests = start_until(tests.arg("--json=report.json"), "sleep 600");
     assert!(
-        desk.processes()
+        workdir
+            .processes()
             .concat()
             .contains("hostfwd=tcp:127.0.0.1:0-")
     );
@@ -57,73 +58,73 @@ fn each_test_gets_a_fresh_vm_that_listens_on_loopback_and_goes_after_ctrl_c() {
         &["interrupted", "3 tests passed"],
     );
     assert_eq!(
-        desk.report("report.json")["state::finds_no_file"]["status"],
+        workdir.report("report.json")["state::finds_no_file"]["status"],
         "passed"
     );
-    std::fs::remove_file(desk.path("tmp/litter")).unwrap();
-    desk.assert_tidy();
+    std::fs::remove_file(workdir.path("tmp/litter")).unwrap();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn the_disk_is_not_changed_and_a_vm_that_dies_is_an_error() {
-    let desk = desk_with_guest();
+    let workdir = workdir_with_guest();
     let disk = "old".repeat(1 << 16);
-    desk.write("a,disk", &disk);
+    workdir.write("a,disk", &disk);
     let script =
         "exec sh -c 'echo -n new >/dev/vda; sync'\nexec head -c6 /dev/vda\nexec poweroff -f";
-    let mut script = desk.script(&["--linux-disk=a,disk"], script);
+    let mut script = workdir.script(&["--linux-disk=a,disk"], script);
     expect(
         &mut script,
         3,
         &["newold", "the target went away during `poweroff`"],
     );
-    assert!(desk.read("a,disk") == disk);
-    desk.assert_tidy();
+    assert!(workdir.read("a,disk") == disk);
+    workdir.assert_tidy();
 }
 
 #[test]
 fn a_qcow2_disk_keeps_writes_over_a_restart_but_not_for_a_fresh_vm() {
-    let desk = desk_with_guest();
-    desk.write("raw", "old".repeat(1 << 16));
-    succeed(&mut desk.command("qemu-img", &["convert", "-Oqcow2", "raw", "disk"]));
-    let disk = || std::fs::read(desk.path("disk")).unwrap();
+    let workdir = workdir_with_guest();
+    workdir.write("raw", "old".repeat(1 << 16));
+    succeed(&mut workdir.command("qemu-img", &["convert", "-Oqcow2", "raw", "disk"]));
+    let disk = || std::fs::read(workdir.path("disk")).unwrap();
     let before = disk();
     let script = "exec sh -c 'echo -n new >/dev/vda'\nrestart\nexec head -c6 /dev/vda\n\
                   fresh\nexec head -c6 /dev/vda";
-    let shown = succeed(&mut desk.script(&["--linux-disk=disk"], script));
+    let shown = succeed(&mut workdir.script(&["--linux-disk=disk"], script));
     assert_eq!(shown, "newoldoldold");
     assert!(disk() == before);
 }
 
 #[test]
 fn a_second_append_adds_to_the_kernels_command_line() {
-    let desk = desk_with_guest();
+    let workdir = workdir_with_guest();
     let flags = [
         "--boot-timeout=300",
         "--linux-append=first=1",
         "--linux-qemu-arg=-append",
         "--linux-qemu-arg=second=2",
     ];
-    let shown = succeed(&mut desk.script(&flags, "exec cat /proc/cmdline"));
+    let shown = succeed(&mut workdir.script(&flags, "exec cat /proc/cmdline"));
     assert_eq!(shown.trim(), "console=ttyS0 first=1 second=2");
 }
 
 #[test]
 fn a_bad_image_is_named() {
-    let desk = Desk::new();
-    let exec = |kernel| desk.kharness(&["target", "--linux-kernel", kernel, "exec", "true"]);
+    let workdir = Workdir::new();
+    let exec = |kernel| workdir.kharness(&["target", "--linux-kernel", kernel, "exec", "true"]);
     expect(&mut exec("missing"), 2, &["cannot read missing"]);
     expect(&mut exec("kharness.toml"), 3, &["kernel"]);
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn a_host_is_checked_and_conforms() {
-    let desk = desk_with_guest();
+    let workdir = workdir_with_guest();
     for key in ["right key", "wrong key"] {
-        succeed(&mut desk.command("ssh-keygen", &["-q", "-ted25519", "-N", "", "-f", key]));
+        succeed(&mut workdir.command("ssh-keygen", &["-q", "-ted25519", "-N", "", "-f", key]));
     }
-    let host_key = succeed(&mut desk.command("dropbearkey", &["-t", "ed25519", "-f", "host"]));
+    let host_key = succeed(&mut workdir.command("dropbearkey", &["-t", "ed25519", "-f", "host"]));
     let host_key = host_key
         .lines()
         .find(|line| line.starts_with("ssh-"))
@@ -133,20 +134,20 @@ fn a_host_is_checked_and_conforms() {
         .local_addr()
         .unwrap()
         .port();
-    desk.write("known hosts", format!("[127.0.0.1]:{port} {host_key}\n"));
-    desk.write(
+    workdir.write("known hosts", format!("[127.0.0.1]:{port} {host_key}\n"));
+    workdir.write(
         "changed",
-        format!("[127.0.0.1]:{port} {}", desk.read("wrong key.pub")),
+        format!("[127.0.0.1]:{port} {}", workdir.read("wrong key.pub")),
     );
-    desk.write("empty", "");
+    workdir.write("empty", "");
     let settings = format!(
         "[target]\nssh_host = 'root@127.0.0.1'\nssh_port = {port}\nssh_config = 'empty'\n\
          ssh_key = 'right key'\nssh_known_hosts = 'known hosts'"
     );
-    desk.write("kharness.toml", settings);
+    workdir.write("kharness.toml", settings);
 
     let mut qemu = Command::new("qemu-system-x86_64");
-    qemu.current_dir(desk.path("")).stdin(Stdio::null());
+    qemu.current_dir(workdir.path("")).stdin(Stdio::null());
     qemu.args("-nodefaults -display none -m 256 -kernel vmlinuz -initrd initrd".split(' '));
     qemu.args(["-append", "quiet console=ttyS0", "-serial", "null", "-nic"]);
     qemu.arg(format!(
@@ -156,7 +157,7 @@ fn a_host_is_checked_and_conforms() {
     qemu.arg("opt/io.systemd.credentials/ssh.authorized_keys.root,file=right key.pub");
     let _host = Emulator(qemu.stdout(Stdio::null()).spawn().unwrap());
 
-    let exec = |flag| desk.kharness(&["target", flag, "exec", "echo", "in"]);
+    let exec = |flag| workdir.kharness(&["target", flag, "exec", "echo", "in"]);
     let is_up = || Run::of(&mut exec("--no-sftp")).code == Some(0);
     eventually("the host is up", is_up);
     for known_hosts in ["--ssh-known-hosts=empty", "--ssh-known-hosts=changed"] {
@@ -166,7 +167,7 @@ fn a_host_is_checked_and_conforms() {
             &["Host key verification failed", "check the host's key"],
         );
     }
-    assert_eq!(desk.read("empty"), "");
+    assert_eq!(workdir.read("empty"), "");
     expect(
         &mut exec("--ssh-key=wrong key"),
         3,
@@ -175,7 +176,7 @@ fn a_host_is_checked_and_conforms() {
 
     let set =
         r#"exec sh -c 'echo "root:$(mkpasswd -m sha256 "open sesame"):1::::::" >/etc/shadow'"#;
-    succeed(&mut desk.script(&[], set));
+    succeed(&mut workdir.script(&[], set));
     let with = |password| {
         let mut exec = exec("--ssh-key=wrong key");
         Run::of(exec.env("KHARNESS_SSH_PASSWORD", password))
@@ -185,15 +186,15 @@ fn a_host_is_checked_and_conforms() {
 
     let args = ["--boot-timeout=300", "--keep-target", "--plugin=log"];
     expect(
-        &mut desk.tests("conformance", &args),
+        &mut workdir.tests("conformance", &args),
         0,
         &["13 tests passed, 0 failed, 2 skipped"],
     );
 
     let litter = "exec rm /usr/lib/sftp-server\nupload empty litter";
-    succeed(&mut desk.script(&[], litter));
+    succeed(&mut workdir.script(&[], litter));
     expect(
-        &mut desk.tests("conformance", &["sftp"]),
+        &mut workdir.tests("conformance", &["sftp"]),
         0,
         &["1 skipped", "the target lacks sftp"],
     );
@@ -202,8 +203,8 @@ fn a_host_is_checked_and_conforms() {
         "--reset-command={:?} target exec reboot || :",
         env!("CARGO_BIN_EXE_kharness")
     );
-    succeed(&mut desk.script(&[&reset], "exec cat litter"));
+    succeed(&mut workdir.script(&[&reset], "exec cat litter"));
     let args = ["finds_no_file", "--boot-timeout=300", &reset];
-    expect(&mut desk.tests("trials", &args), 0, &["1 tests passed"]);
-    desk.assert_tidy();
+    expect(&mut workdir.tests("trials", &args), 0, &["1 tests passed"]);
+    workdir.assert_tidy();
 }

@@ -88,14 +88,14 @@ fn start_until(command: &mut Command, text: &str) -> Child {
 }
 
 /// A folder to work in, with a temporary folder of its own that has to be empty in the end.
-struct Desk(TempDir);
+struct Workdir(TempDir);
 
-impl Desk {
+impl Workdir {
     fn new() -> Self {
-        let desk = Self(TempDir::with_prefix("a desk, 100% ").unwrap());
-        std::fs::create_dir(desk.path("tmp")).unwrap();
-        desk.write("kharness.toml", "");
-        desk
+        let workdir = Self(TempDir::with_prefix("a folder, 100% ").unwrap());
+        std::fs::create_dir(workdir.path("tmp")).unwrap();
+        workdir.write("kharness.toml", "");
+        workdir
     }
 
     fn path(&self, name: &str) -> PathBuf {

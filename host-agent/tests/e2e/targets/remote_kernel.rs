@@ -1,26 +1,26 @@
 //! Commands and files on a kharness kernel in QEMU.
 
-use super::{Desk, cargo, expect, program};
+use super::{Workdir, cargo, expect, program};
 use crate::support::{example, image};
 
-pub fn desk_with_kernel() -> Desk {
-    let desk = Desk::new();
-    desk.write(
+pub fn workdir_with_kernel() -> Workdir {
+    let workdir = Workdir::new();
+    workdir.write(
         "kharness.toml",
         format!("[target]\nkernel_image = {:?}", example()),
     );
-    desk
+    workdir
 }
 
 #[test]
 fn conforms() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     expect(
-        &mut desk.tests("conformance", &[]),
+        &mut workdir.tests("conformance", &[]),
         0,
         &["8 tests passed, 0 failed, 7 skipped"],
     );
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
@@ -42,23 +42,23 @@ fn the_example_kernels_system_tests_pass_under_cargo_and_nextest() {
 
 #[test]
 fn what_the_kernel_cannot_take_is_refused() {
-    let desk = desk_with_kernel();
-    let mut long = desk.kharness(&["target", "exec", "echo", &"x".repeat(1020)]);
+    let workdir = workdir_with_kernel();
+    let mut long = workdir.kharness(&["target", "exec", "echo", &"x".repeat(1020)]);
     expect(&mut long, 2, &["1024 bytes"]);
     expect(
-        &mut desk.kharness(&["target", "exec", "ls"]),
+        &mut workdir.kharness(&["target", "exec", "ls"]),
         127,
         &["ls: not found", "echo"],
     );
-    let mut upload = desk.kharness(&["target", "upload", "kharness.toml", "a/b"]);
+    let mut upload = workdir.kharness(&["target", "upload", "kharness.toml", "a/b"]);
     expect(
         &mut upload,
         3,
         &["cannot write a/b on the target: no file can have this name"],
     );
-    let mut missing = desk.kharness(&["target", "--kernel-image=missing", "restart"]);
+    let mut missing = workdir.kharness(&["target", "--kernel-image=missing", "restart"]);
     expect(&mut missing, 2, &["missing"]);
-    let mut bare = desk.kharness(&["target", "restart"]);
+    let mut bare = workdir.kharness(&["target", "restart"]);
     bare.env("KHARNESS_KERNEL_IMAGE", image("trials", "bare"));
     expect(
         &mut bare,
@@ -69,11 +69,15 @@ fn what_the_kernel_cannot_take_is_refused() {
 
 #[test]
 fn a_script_as_people_save_it_runs_and_a_slip_is_found_before_the_start() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     let script = "\u{feff}# a comment\r\n\r\n  EXEC logger 'two  words' \rlog\r\n";
-    expect(&mut desk.script(&[], script), 0, &["[user] two  words\n"]);
+    expect(
+        &mut workdir.script(&[], script),
+        0,
+        &["[user] two  words\n"],
+    );
     let text = expect(
-        &mut desk.script(&[], "exec echo ran\nuplaod a b"),
+        &mut workdir.script(&[], "exec echo ran\nuplaod a b"),
         2,
         &["line 2"],
     );
@@ -82,15 +86,15 @@ fn a_script_as_people_save_it_runs_and_a_slip_is_found_before_the_start() {
 
 #[test]
 fn a_kernel_with_an_image_command_is_a_target() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     let agent = env!("CARGO_BIN_EXE_kharness");
     let command = format!(r#""{agent}" disk "$KHARNESS_ELF" "$KHARNESS_IMAGE" && echo disk >made"#);
     let settings = format!(
         "image_command = {command:?}\n[target]\nkernel_image = {:?}",
         example()
     );
-    desk.write("kharness.toml", settings);
-    let mut echo = desk.kharness(&["target", "exec", "echo", "from", "a", "disk"]);
+    workdir.write("kharness.toml", settings);
+    let mut echo = workdir.kharness(&["target", "exec", "echo", "from", "a", "disk"]);
     expect(&mut echo, 0, &["from a disk\n"]);
-    assert_eq!(desk.read("made"), "disk\n");
+    assert_eq!(workdir.read("made"), "disk\n");
 }

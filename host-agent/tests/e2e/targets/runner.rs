@@ -2,14 +2,14 @@
 
 use rustix::process::Signal;
 
-use super::remote_kernel::desk_with_kernel;
-use super::{Desk, check, expect, signal, start_until, succeed};
+use super::remote_kernel::workdir_with_kernel;
+use super::{Workdir, check, expect, signal, start_until, succeed};
 
 const SECRET: &str = "hunter2's secret";
 
 #[test]
 fn each_test_gets_its_verdict_and_no_report_shows_a_secret() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     let args = [
         "verdicts::",
         "--nocapture",
@@ -17,7 +17,7 @@ fn each_test_gets_its_verdict_and_no_report_shows_a_secret() {
         "--junit=junit",
         "--tap=tap",
     ];
-    let mut tests = desk.tests("trials", &args);
+    let mut tests = workdir.tests("trials", &args);
     let parts = [
         "1 tests passed, 5 failed, 2 skipped",
         "lacks sftp, gpio",
@@ -25,7 +25,7 @@ fn each_test_gets_its_verdict_and_no_report_shows_a_secret() {
         "***",
     ];
     let text = expect(tests.env("LAB_TOKEN", SECRET), 1, &parts);
-    let report = desk.report("json");
+    let report = workdir.report("json");
     for (test, status) in [
         ("passes", "passed"),
         ("panics", "failed"),
@@ -42,19 +42,19 @@ fn each_test_gets_its_verdict_and_no_report_shows_a_secret() {
             "{test}"
         );
     }
-    succeed(&mut desk.command("xmllint", &["--noout", "junit"]));
+    succeed(&mut workdir.command("xmllint", &["--noout", "junit"]));
     for shown in ["json", "junit", "tap"]
-        .map(|file| desk.read(file))
+        .map(|file| workdir.read(file))
         .iter()
         .chain([&text])
     {
         assert!(!shown.contains("hunter2"), "{shown}");
     }
-    desk.assert_tidy();
+    workdir.assert_tidy();
 
     let rerun = report["verdicts::panics"]["rerun"].as_str().unwrap();
     expect(
-        &mut desk.command("sh", &["-c", rerun]),
+        &mut workdir.command("sh", &["-c", rerun]),
         1,
         &["0 tests passed, 1 failed", "$ echo left"],
     );
@@ -62,33 +62,33 @@ fn each_test_gets_its_verdict_and_no_report_shows_a_secret() {
 
 #[test]
 fn only_a_kept_target_carries_state_from_test_to_test() {
-    let desk = desk_with_kernel();
-    desk.write("tmp/litter", "");
+    let workdir = workdir_with_kernel();
+    workdir.write("tmp/litter", "");
     expect(
-        &mut desk.tests("trials", &["state::"]),
+        &mut workdir.tests("trials", &["state::"]),
         0,
         &["2 tests passed"],
     );
-    let mut kept = desk.tests("trials", &["state::", "--keep-target"]);
+    let mut kept = workdir.tests("trials", &["state::", "--keep-target"]);
     expect(&mut kept, 1, &["1 tests passed, 1 failed"]);
 }
 
 #[test]
 fn a_run_that_is_cut_short_is_red_and_leaves_nothing() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     for (test, why) in [("exits", "it called `exit`"), ("aborts", "it aborted")] {
         let arguments = ["--exact", "verdicts::passes", test, "logs", "--json=json"];
         expect(
-            &mut desk.tests("trials", &arguments),
+            &mut workdir.tests("trials", &arguments),
             1,
             &[why, "1 tests passed, 2 failed"],
         );
-        let report = desk.report("json");
+        let report = workdir.report("json");
         assert_eq!(report[test]["status"], "crashed");
         assert_eq!(report["logs"]["status"], "not-run");
     }
-    super::eventually("QEMU is gone", || desk.processes().is_empty());
-    let mut parks = desk.tests("trials", &["parks", "logs", "--nocapture", "--json=json"]);
+    super::eventually("QEMU is gone", || workdir.processes().is_empty());
+    let mut parks = workdir.tests("trials", &["parks", "logs", "--nocapture", "--json=json"]);
     let parks = start_until(&mut parks, "hanging");
     signal(&parks, Signal::INT);
     check(
@@ -96,15 +96,15 @@ fn a_run_that_is_cut_short_is_red_and_leaves_nothing() {
         1,
         &["interrupted", "0 tests passed"],
     );
-    assert_eq!(desk.report("json")["logs"]["status"], "not-run");
-    desk.assert_tidy();
+    assert_eq!(workdir.report("json")["logs"]["status"], "not-run");
+    workdir.assert_tidy();
 }
 
 #[test]
 fn plugins_start_in_the_order_listed_and_one_that_fails_fails_the_test() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     let run = |plugins, code| {
-        let mut tests = desk.tests("trials", &["verdicts::passes", "--nocapture"]);
+        let mut tests = workdir.tests("trials", &["verdicts::passes", "--nocapture"]);
         let text = expect(tests.env("KHARNESS_PLUGINS", plugins), code, &[]);
         let is_event = |word: &&str| ["A", "B", "starts", "ends", "<b>"].contains(word);
         text.split_whitespace()
@@ -116,7 +116,7 @@ fn plugins_start_in_the_order_listed_and_one_that_fails_fails_the_test() {
     assert_eq!(run("b, A", 0), "B starts A starts <b> A ends B ends");
     assert!(run("a,broken,b", 1).starts_with("A starts A ends"));
     expect(
-        &mut desk.tests("trials", &["--plugin=lgo"]),
+        &mut workdir.tests("trials", &["--plugin=lgo"]),
         2,
         &["no plugin called `lgo`", "log"],
     );
@@ -124,45 +124,45 @@ fn plugins_start_in_the_order_listed_and_one_that_fails_fails_the_test() {
 
 #[test]
 fn a_custom_target_and_plugin_need_only_the_test_program() {
-    let desk = desk_with_kernel();
+    let workdir = workdir_with_kernel();
     let seed = ["--plugin=seed", "--seed-file=kharness.toml"];
     expect(
-        desk.tests("custom_target", &seed).arg("--target=folder"),
+        workdir.tests("custom_target", &seed).arg("--target=folder"),
         0,
         &["3 tests passed"],
     );
     expect(
-        &mut desk.tests("custom_target", &seed),
+        &mut workdir.tests("custom_target", &seed),
         0,
         &["2 tests passed", "lacks counts_boots"],
     );
     expect(
-        &mut desk.tests("custom_target", &["--target=fodler"]),
+        &mut workdir.tests("custom_target", &["--target=fodler"]),
         2,
         &["kernel, folder"],
     );
-    desk.assert_tidy();
+    workdir.assert_tidy();
 }
 
 #[test]
 fn flags_beat_variables_which_beat_the_file() {
-    let desk = Desk::new();
+    let workdir = Workdir::new();
     // This starts no target.
     let capabilities =
-        |flags: &[&str]| desk.kharness(&[&["target"], flags, &["capabilities"]].concat());
+        |flags: &[&str]| workdir.kharness(&[&["target"], flags, &["capabilities"]].concat());
     expect(
-        &mut desk.tests("trials", &["--json=json"]),
+        &mut workdir.tests("trials", &["--json=json"]),
         2,
         &["no target is chosen"],
     );
-    assert_eq!(desk.report("json")["(run)"]["status"], "failed");
+    assert_eq!(workdir.report("json")["(run)"]["status"], "failed");
     expect(
-        &mut desk.tests("trials", &["no-such-test"]),
+        &mut workdir.tests("trials", &["no-such-test"]),
         0,
         &["0 tests passed"],
     );
 
-    desk.write(
+    workdir.write(
         "kharness.toml",
         "[target]\ndocker_image = 'a'\nkernel_image = 'b'",
     );
