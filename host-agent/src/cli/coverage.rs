@@ -9,7 +9,7 @@ use clap::{CommandFactory, FromArgMatches};
 use super::run;
 use crate::config::Source;
 use crate::coverage::Coverage;
-use crate::coverage::page::{self, Census, Runs};
+use crate::coverage::page::{self, Runs, TestCounts};
 use crate::error::{Error, Result};
 use crate::image::{Image, Test};
 use crate::os::Cancel;
@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<u8> {
         .kernel(None)?
         .ok_or_else(|| image.not_ours("its tests cannot be counted"))?;
     let root = args.source.canonicalize().unwrap_or(args.source.clone());
-    let census = Census::take(
+    let counts = TestCounts::new(
         &kernel.tests,
         &policy::read_sources(std::slice::from_ref(&root))?,
     );
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<u8> {
             "name the folder that the image was built from",
         ));
     }
-    let kernel_lines = |coverage: Coverage| coverage.only(|file| census.is_kernel(file));
+    let kernel_lines = |coverage: Coverage| coverage.only(|file| counts.is_kernel(file));
     let cancel = Cancel::default();
     let part = |is_taken: &dyn Fn(&Test) -> bool| {
         let tests = kernel.tests.iter().filter(|test| is_taken(test));
@@ -74,10 +74,10 @@ pub fn run(args: Args) -> Result<u8> {
         let coverage = crate::run::run(&plan, &cancel, &mut drop)?.unwrap_or_default();
         Ok(kernel_lines(coverage.only(|file| file.starts_with(&root))))
     };
-    let categories = census.categories().into_iter();
+    let categories = counts.categories().into_iter();
     let runs = Runs {
         whole: kernel_lines(everything.clone()),
-        without_sweeps: part(&|test| !census.sweepers.contains(&test.name))?,
+        without_sweeps: part(&|test| !counts.sweeping_tests.contains(&test.name))?,
         categories: categories
             .map(|name| Ok((name.into(), part(&|test| test.category == name)?)))
             .collect::<Result<_>>()?,
@@ -88,9 +88,9 @@ pub fn run(args: Args) -> Result<u8> {
     }
     let page = args.out.join(PAGE);
     fs::write(args.out.join(LCOV), everything.to_string()).map_err(unwritable)?;
-    fs::write(&page, page::markdown(&census, &runs, &root)).map_err(unwritable)?;
+    fs::write(&page, page::markdown(&counts, &runs, &root)).map_err(unwritable)?;
     super::print_lines([
-        page::headline(&census, &runs),
+        page::headline(&counts, &runs),
         format!("wrote {}", page.display()),
     ])?;
     Ok(code)

@@ -2,6 +2,7 @@
 //!
 //! Without the feature `cli`, only what a program of system tests needs is left.
 
+mod buffered_output;
 #[cfg(feature = "cli")]
 mod completions;
 #[cfg(feature = "cli")]
@@ -12,6 +13,7 @@ mod disk;
 mod doctor;
 #[cfg(feature = "cli")]
 mod exec;
+mod failure_summary;
 mod libtest;
 mod libtest_json;
 mod libtest_results;
@@ -23,13 +25,11 @@ mod new;
 mod parse;
 #[cfg(feature = "cli")]
 mod policy;
-mod recap;
 mod reports;
 #[cfg(feature = "cli")]
 mod run;
 #[cfg(feature = "cli")]
 mod runner;
-mod screen;
 #[cfg(feature = "cli")]
 pub mod subcommands;
 mod system;

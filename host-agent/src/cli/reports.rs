@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 
+use super::buffered_output::Stream;
 use super::libtest::{self, LibtestArgs};
 use super::libtest_results::{LogFile, TimeLimits};
-use super::screen::Stream;
 use super::terminal::{Style, Terminal};
 use crate::bazel;
 use crate::error::{Error, Result};
@@ -301,7 +301,7 @@ impl Reports {
 
     fn close(mut self) -> Result<()> {
         let (summary, elapsed) = (self.verdict.summary(), self.opened.elapsed());
-        let mut printed = self.terminal.recap();
+        let mut printed = self.terminal.repeat_failures();
         let mut written = self.log_file.map_or(Ok(()), LogFile::finish);
         for file in self.files {
             written = written.and(file.finish(summary, elapsed));

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anstyle::AnsiColor;
 use kharness_protocol::event::INCOMPLETE;
 
+use super::buffered_output::{BufferedOutput, Stream};
+use super::failure_summary::{FailureSummary, NAMED_NOT_RUN};
 use super::libtest::Format;
 use super::libtest_json::JsonEvents;
 use super::libtest_results::Counts;
-use super::recap::{NAMED_NOT_RUN, Recap};
 use super::reports::ReportArgs;
-use super::screen::{Screen, Stream};
 use crate::outcome::{Finding, FindingKind, Outcome, Status, Summary};
 use crate::report::text::{self, GUTTER, headline, inline, located, quote};
 use crate::report::verdict::{Entry, count_of};
@@ -35,7 +35,7 @@ pub enum Style {
 }
 
 pub(super) struct Terminal {
-    screen: Screen,
+    output: BufferedOutput,
     style: Style,
     quiet: bool,
     nocapture: bool,
@@ -50,19 +50,19 @@ pub(super) struct Terminal {
     /// The program's number of tests, selected or not.
     pub all_tests: usize,
     unfinished_line: Vec<u8>,
-    recap: Recap,
+    failures: FailureSummary,
 }
 
 impl Terminal {
     pub fn new(args: &ReportArgs, main: Stream) -> Self {
-        let mut recap = Recap::default();
-        recap.annotations = args.annotations.then(Vec::new);
+        let mut failures = FailureSummary::default();
+        failures.annotations = args.annotations.then(Vec::new);
         let libtest = args.libtest.clone().unwrap_or_default();
         let report_time = libtest.report_time || libtest.ensure_time;
         let json = (libtest.format == Format::Json)
             .then(|| JsonEvents::new(libtest.show_output, report_time));
         let mut terminal = Self {
-            screen: Screen::new(),
+            output: BufferedOutput::new(),
             style: Style::Native,
             quiet: args.quiet || json.is_some(),
             report_time,
@@ -73,7 +73,7 @@ impl Terminal {
             results: main,
             colour: false,
             unfinished_line: Vec::new(),
-            recap,
+            failures,
         };
         terminal.set_style(match args.libtest {
             Some(_) => Style::Libtest,
@@ -91,17 +91,17 @@ impl Terminal {
         };
         self.colour = self.results.takes_colour();
         let live = !self.quiet && style != Style::Relay && self.results.is_terminal();
-        self.screen.lock().progress_on = live.then_some(self.results);
+        self.output.lock().progress_on = live.then_some(self.results);
     }
 
     pub fn planned(&mut self, tests: usize) {
-        let mut screen = self.screen.lock();
-        screen.progress.planned = screen.progress.planned.saturating_add(tests as u64);
+        let mut output = self.output.lock();
+        output.progress.planned = output.progress.planned.saturating_add(tests as u64);
         if let Some(json) = &mut self.json {
-            json.planned(screen.text(Stream::Out), tests);
+            json.planned(output.text(Stream::Out), tests);
         } else if self.style == Style::Libtest && !self.quiet {
             let _ = writeln!(
-                screen.text(self.results),
+                output.text(self.results),
                 "\nrunning {}",
                 count_of(tests as u64)
             );
@@ -109,17 +109,17 @@ impl Terminal {
     }
 
     pub fn running(&mut self, name: String) {
-        let mut screen = self.screen.lock();
+        let mut output = self.output.lock();
         if let Some(json) = &mut self.json {
-            json.running(screen.text(Stream::Out), &name);
+            json.running(output.text(Stream::Out), &name);
         }
-        screen.progress.running = Some((name, Instant::now()));
+        output.progress.running = Some((name, Instant::now()));
     }
 
     pub fn notice(&mut self, notice: &str) {
-        let mut screen = self.screen.lock();
+        let mut output = self.output.lock();
         for line in notice.lines() {
-            screen
+            output
                 .text(Stream::Err)
                 .extend(["kharness: ", &inline(line), "\n"]);
         }
@@ -149,7 +149,7 @@ impl Terminal {
         } else {
             GUTTER
         };
-        self.screen
+        self.output
             .lock()
             .text(self.main)
             .extend([gutter, &line, "\n"]);
@@ -159,7 +159,7 @@ impl Terminal {
     pub fn entry(&mut self, entry: &Entry) {
         let (outcome, status) = (&entry.outcome, entry.outcome.status);
         if status.is_red() || status == Status::Flaky {
-            self.recap.add(outcome, self.colour);
+            self.failures.add(outcome, self.colour);
         }
         // A relayed console has its own line for each test.
         let silent = self.quiet || self.style == Style::Relay;
@@ -170,21 +170,21 @@ impl Terminal {
         for remark in outcome.findings.iter().filter(warns) {
             self.notice(&format!("{}: {}", outcome.name, remark.message));
         }
-        let mut screen = self.screen.lock();
+        let mut output = self.output.lock();
         if let Some(json) = &mut self.json {
-            json.finished(screen.text(Stream::Out), outcome);
+            json.finished(output.text(Stream::Out), outcome);
         }
         let tests = u64::from(entry.unnamed.unwrap_or(1));
-        screen.progress.ended += tests;
-        screen.progress.red += if status.is_red() { tests } else { 0 };
-        screen
+        output.progress.ended += tests;
+        output.progress.red += if status.is_red() { tests } else { 0 };
+        output
             .progress
             .running
             .take_if(|(name, _)| *name == outcome.name);
-        if silent || status == Status::NotRun && self.recap.not_run_count > NAMED_NOT_RUN {
+        if silent || status == Status::NotRun && self.failures.not_run_count > NAMED_NOT_RUN {
             return;
         }
-        let out = screen.text(self.results);
+        let out = output.text(self.results);
         match self.style {
             Style::Libtest => write_libtest_line(out, outcome, self.colour, self.report_time),
             _ => write_line(out, outcome, self.colour),
@@ -199,24 +199,24 @@ impl Terminal {
     }
 
     /// Repeats what went wrong, and leaves nothing unsent.
-    pub fn recap(&mut self) -> io::Result<()> {
+    pub fn repeat_failures(&mut self) -> io::Result<()> {
         self.end_console_line();
-        let mut screen = self.screen.lock();
-        self.recap.write(screen.text(self.results), !self.quiet);
-        screen.settle()
+        let mut output = self.output.lock();
+        self.failures.write(output.text(self.results), !self.quiet);
+        output.finish()
     }
 
     /// Prints the last line, which has no colour so that any script can match it.
     pub fn summary(&mut self, summary: Summary, elapsed: Duration) -> io::Result<()> {
-        let mut screen = self.screen.lock();
+        let mut output = self.output.lock();
         let counts = Counts::of(summary, self.all_tests);
         if let Some(json) = &mut self.json {
-            json.summary(screen.text(Stream::Out), counts, elapsed);
+            json.summary(output.text(Stream::Out), counts, elapsed);
         } else if self.style == Style::Libtest {
-            write_libtest_result(screen.text(self.main), counts, elapsed);
+            write_libtest_result(output.text(self.main), counts, elapsed);
         }
-        let _ = writeln!(screen.text(self.main), "{}", summary.line(elapsed));
-        screen.settle()
+        let _ = writeln!(output.text(self.main), "{}", summary.line(elapsed));
+        output.finish()
     }
 }
 

@@ -9,24 +9,24 @@ use crate::policy::Source;
 
 /// The tests and checks of a kernel. A check counts for the test above it.
 #[derive(Default)]
-pub struct Census {
+pub struct TestCounts {
     /// Tests and checks, by category and then file.
-    counts: BTreeMap<(String, PathBuf), [usize; 2]>,
+    by_file: BTreeMap<(String, PathBuf), [usize; 2]>,
     /// The names of the tests that call `fault::sweep`.
-    pub sweepers: BTreeSet<String>,
+    pub sweeping_tests: BTreeSet<String>,
     /// Files that hold test code alone, which is not what coverage is about.
     test_files: BTreeSet<PathBuf>,
 }
 
-impl Census {
+impl TestCounts {
     /// `sources` must have absolute paths.
-    pub fn take(tests: &[Test], sources: &[Source]) -> Self {
+    pub fn new(tests: &[Test], sources: &[Source]) -> Self {
         let mut by_file: BTreeMap<&Path, Vec<&Test>> = BTreeMap::new();
         for test in tests {
             by_file.entry(test.file.as_ref()).or_default().push(test);
         }
         let test_files = sources.iter().filter(|source| source.is_test_file);
-        let mut census = Self {
+        let mut counts = Self {
             test_files: test_files.map(|source| source.path.clone()).collect(),
             ..Self::default()
         };
@@ -41,7 +41,7 @@ impl Census {
             };
             let mut count = |test: &Test, column: usize| {
                 let key = (test.category.to_owned(), file.to_owned());
-                census.counts.entry(key).or_default()[column] += 1;
+                counts.by_file.entry(key).or_default()[column] += 1;
             };
             tests.iter().for_each(|test| count(test, 0));
             let candidates = sources.iter().filter(|source| source.path.ends_with(file));
@@ -51,18 +51,18 @@ impl Census {
                     .checks
                     .iter()
                     .for_each(|&line| count(around(line)[0], 1));
-                let sweepers = source.scan.sweeps().flat_map(around);
-                census
-                    .sweepers
-                    .extend(sweepers.map(|test| test.name.clone()));
+                let sweeping_tests = source.scan.sweeps().flat_map(around);
+                counts
+                    .sweeping_tests
+                    .extend(sweeping_tests.map(|test| test.name.clone()));
             }
         }
-        census
+        counts
     }
 
     /// The categories, in order.
     pub fn categories(&self) -> BTreeSet<&str> {
-        self.counts.keys().map(|(name, _)| name.as_str()).collect()
+        self.by_file.keys().map(|(name, _)| name.as_str()).collect()
     }
 
     /// Whether `file` is kernel code, not test code.
@@ -83,15 +83,15 @@ impl Census {
 pub struct Runs {
     /// All tests.
     pub whole: Coverage,
-    /// All but [`Census::sweepers`].
+    /// All but [`TestCounts::sweeping_tests`].
     pub without_sweeps: Coverage,
     /// Each category alone.
     pub categories: BTreeMap<String, Coverage>,
 }
 
 /// The page's opening sentences.
-pub fn headline(census: &Census, runs: &Runs) -> String {
-    let [tests, checks] = census.sum(|_| true);
+pub fn headline(counts: &TestCounts, runs: &Runs) -> String {
+    let [tests, checks] = counts.sum(|_| true);
     let (lines, all, fewer) = (
         runs.whole.lines(),
         runs.whole.reached(),
@@ -101,23 +101,23 @@ pub fn headline(census: &Census, runs: &Runs) -> String {
         "{tests} tests with {checks} checks reach {} of the kernel's {lines} lines. \
          Without the {} tests that sweep they reach {}: the sweeps add {} lines.",
         share(all, lines),
-        census.sweepers.len(),
+        counts.sweeping_tests.len(),
         share(fewer, lines),
         all.saturating_sub(fewer),
     )
 }
 
 /// The page, in Markdown. Paths are shown from `root`.
-pub fn markdown(census: &Census, runs: &Runs, root: &Path) -> String {
-    let mut page = format!("# Kernel Test Coverage\n\n{}\n", headline(census, runs));
+pub fn markdown(counts: &TestCounts, runs: &Runs, root: &Path) -> String {
+    let mut page = format!("# Kernel Test Coverage\n\n{}\n", headline(counts, runs));
     page += "\n## Categories\n\n| Category | Tests | Checks | Kernel lines that it reaches alone |\n|---|--:|--:|--:|\n";
     for (category, run) in &runs.categories {
-        let [tests, checks] = census.sum(|name| name == category);
+        let [tests, checks] = counts.sum(|name| name == category);
         let share = share(run.reached(), runs.whole.lines());
         page += &format!("| {} | {tests} | {checks} | {share} |\n", cell(category));
     }
     page += "\n## Test files\n\n| File | Category | Tests | Checks |\n|---|---|--:|--:|\n";
-    let rows = census
+    let rows = counts
         .counts
         .iter()
         .map(|((category, file), counts)| (file, category, counts));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Image, Kernel, recipe};
+use super::{Image, Kernel, image_command};
 use crate::config::Settings;
 use crate::error::Result;
 
@@ -20,7 +20,7 @@ impl Bootable {
     pub fn prepare(path: &Path, settings: &Settings) -> Result<Self> {
         let given = Image::open(path)?;
         let elf = settings.elf.as_deref().map(Image::open).transpose()?;
-        let made = recipe::make(&given, settings)?;
+        let made = image_command::make(&given, settings)?;
         let is_made = made.is_some();
         let (image, elf) = match made {
             Some(made) => (made, elf.or(Some(given))),

@@ -4,9 +4,9 @@ mod bootable;
 #[cfg(feature = "cli")]
 pub mod cargo;
 mod catalog;
+mod disk_search;
 pub mod elf;
-mod embedded;
-pub mod recipe;
+pub mod image_command;
 #[cfg(feature = "cli")]
 pub mod source;
 
@@ -47,7 +47,7 @@ pub struct Image {
     pub made_for: Option<Arch>,
     bytes: Mmap,
     /// What our kernel's request block ends with, in an image that was made for this run.
-    stamp: Option<recipe::Stamp>,
+    stamp: Option<image_command::Stamp>,
 }
 
 impl Image {
@@ -143,7 +143,7 @@ impl Image {
                 let is_ours = |&offset: &u64| self.stamp.is_none() || self.has_block_at(offset);
                 (Some(own), Vec::from_iter(block.filter(is_ours)))
             }
-            Format::Disk => embedded::search(self)?,
+            Format::Disk => disk_search::search(self)?,
         };
         if blocks.is_empty() {
             return Ok(None);

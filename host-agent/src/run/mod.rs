@@ -11,7 +11,7 @@ mod plan;
 mod qemu_command;
 mod retries;
 mod select;
-mod unusable;
+mod unusable_settings;
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ use crate::outcome::Update;
 pub use plan::{RunOptions, RunPlan};
 pub use qemu_command::qemu_command;
 pub use select::Selection;
-pub use unusable::Purpose;
+pub use unusable_settings::Purpose;
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(10);
 const DIRECT_BOOT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -75,7 +75,7 @@ pub fn machines<'a>(
     }
     let machines =
         MachineFactory::new(&files.image, kernel, &plan.settings, device.as_ref(), keys)?;
-    unusable::refuse(plan, files, kernel.is_some(), &machines, purpose, updates)?;
+    unusable_settings::refuse(plan, files, kernel.is_some(), &machines, purpose, updates)?;
     Ok(machines)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Purpose, RunPlan, Updates};
 use crate::config::Boot;
 use crate::error::Result;
-use crate::image::{Bootable, Format, Image, recipe};
+use crate::image::{Bootable, Format, Image, image_command};
 use crate::machine::qemu::BootPaths;
 use crate::shell;
 
@@ -22,9 +22,9 @@ pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
         boot_conf: settings.boot_conf.clone(),
     };
     let mut command = String::new();
-    if let Some(script) = recipe::command(&Image::open(path)?, settings)? {
+    if let Some(script) = image_command::command(&Image::open(path)?, settings)? {
         files.image = path.with_added_extension("img");
-        command = recipe::in_a_shell(&script, path, &files.image, settings) + " && ";
+        command = image_command::in_a_shell(&script, path, &files.image, settings) + " && ";
     } else if launch.boot != Boot::Direct && bootable.image.format != Format::Disk {
         files.image = path.with_added_extension("img");
         let paths = [path, &files.image].map(|path| path.to_string_lossy());

@@ -54,7 +54,7 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
     let Some(script) = command(kernel, settings)? else {
         return Ok(None);
     };
-    let trouble = |error: io::Error| {
+    let cannot_run = |error: io::Error| {
         let cause = format!("cannot run the command that makes the image: {error}");
         let help = match error.kind() {
             io::ErrorKind::Interrupted => "run it again",
@@ -63,19 +63,19 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
         Error::cannot_run(cause, help)
     };
     os::catch_interrupts();
-    let folder = os::private_folder().map_err(trouble)?;
+    let folder = os::private_folder().map_err(cannot_run)?;
     let [input, output] = ["kernel.elf", "image"].map(|name| folder.path().join(name));
     let (bytes, stamp) = stamped(&kernel.elf()?);
-    fs::write(&input, bytes).map_err(trouble)?;
+    fs::write(&input, bytes).map_err(cannot_run)?;
 
     // Nextest starts many of us at once, and a Makefile has one staging folder.
-    let turn = settings.image_command.as_ref().and(settings.file.as_ref());
-    let turn = turn.map(File::open).transpose().map_err(trouble)?;
-    turn.iter().try_for_each(File::lock).map_err(trouble)?;
+    let lock = settings.image_command.as_ref().and(settings.file.as_ref());
+    let lock = lock.map(File::open).transpose().map_err(cannot_run)?;
+    lock.iter().try_for_each(File::lock).map_err(cannot_run)?;
     let mut shell = Command::new("sh");
     shell.args(["-c", &script]).current_dir(settings.folder());
     shell.env(INPUT, &input).env(OUTPUT, &output);
-    let (exit, said) = run_to_its_end(shell).map_err(trouble)?;
+    let (exit, output_text) = run_to_end(shell).map_err(cannot_run)?;
 
     let help = match settings.image_command {
         Some(_) => format!(
@@ -84,7 +84,7 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
         None => "a Multiboot kernel boots through GRUB: sudo apt-get install grub-common grub-pc-bin xorriso mtools".into(),
     };
     let failed = |how: &str| {
-        let cause = format!("the command that makes the image {how}\n{said}");
+        let cause = format!("the command that makes the image {how}\n{output_text}");
         Error::cannot_run(cause.trim_end(), &help)
     };
     match exit {
@@ -114,15 +114,15 @@ fn stamped(elf: &Elf) -> (Vec<u8>, Option<Stamp>) {
     (bytes, stamp)
 }
 
-fn run_to_its_end(mut command: Command) -> io::Result<(Exit, String)> {
+fn run_to_end(mut command: Command) -> io::Result<(Exit, String)> {
     command.stdin(Stdio::null());
     let mut child = Child::spawn(command, Capture::Merged)?;
-    let (mut said, buffer) = (Clipped::default(), &mut [0; 4096]);
+    let (mut output_text, buffer) = (Clipped::default(), &mut [0; 4096]);
     while !os::interrupted() {
         match child.read(buffer, Duration::from_millis(100))? {
-            Reading::Bytes(count) => said.push(&buffer[..count]),
+            Reading::Bytes(count) => output_text.push(&buffer[..count]),
             Reading::Quiet => {}
-            Reading::Ended(exit) => return Ok((exit, said.take())),
+            Reading::Ended(exit) => return Ok((exit, output_text.take())),
         }
     }
     Err(io::ErrorKind::Interrupted.into())

@@ -99,7 +99,7 @@ impl State {
         if let Some(terminal) = self.progress_on
             && line != self.drawn
         {
-            // Progress is a courtesy, and the text will meet the same error.
+            // An error here is reported when the next text is written.
             let _ = terminal.send(&format!("{ERASE_LINE}{line}"));
             self.drawn = line;
         }
@@ -132,7 +132,7 @@ impl State {
 
     /// Sends all that waits and takes the progress line away for good.
     /// A reader that has gone is no error, but a full disk is.
-    pub fn settle(&mut self) -> io::Result<()> {
+    pub fn finish(&mut self) -> io::Result<()> {
         self.send_pending();
         self.draw(String::new());
         self.progress_on = None;
@@ -143,9 +143,9 @@ impl State {
     }
 }
 
-pub(super) struct Screen(Arc<Mutex<State>>);
+pub(super) struct BufferedOutput(Arc<Mutex<State>>);
 
-impl Screen {
+impl BufferedOutput {
     pub fn new() -> Self {
         let state = Arc::new(Mutex::new(State {
             progress: Progress::default(),
@@ -170,10 +170,10 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for BufferedOutput {
     fn drop(&mut self) {
-        // Whoever cares about an error has settled the screen already.
-        let _ = self.lock().settle();
+        // Whoever cares about an error has finished the output already.
+        let _ = self.lock().finish();
     }
 }
 

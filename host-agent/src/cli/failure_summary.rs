@@ -1,4 +1,4 @@
-//! What went wrong, gathered during a run and told again at its end.
+//! The list of failed and flaky tests that is printed at the end of a run.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -10,14 +10,14 @@ use crate::report::text::{GUTTER, headline, inline, located, quote};
 use crate::report::verdict::{count_of, is_run_entry};
 
 /// Past this many bytes, failures are repeated without their logs, and past twice it only counted.
-const LONGEST: usize = 2 << 20;
-/// How many tests that did not run are named. They follow from a failure, and must not bury it.
+const MAX_BYTES: usize = 2 << 20;
+/// How many tests that did not run are named. A long list would hide the failure that caused it.
 pub(super) const NAMED_NOT_RUN: u64 = 5;
 /// GitHub shows no more for one job.
 const MOST_ANNOTATIONS: usize = 50;
 
 #[derive(Default)]
-pub(super) struct Recap {
+pub(super) struct FailureSummary {
     failures: String,
     left_out: u64,
     not_run: String,
@@ -27,7 +27,7 @@ pub(super) struct Recap {
     pub annotations: Option<Vec<String>>,
 }
 
-impl Recap {
+impl FailureSummary {
     /// Notes a red or flaky test.
     pub fn add(&mut self, outcome: &Outcome, colour: bool) {
         if outcome.status == Status::NotRun {
@@ -49,7 +49,7 @@ impl Recap {
         } else {
             self.failures.len()
         };
-        if spent > 2 * LONGEST {
+        if spent > 2 * MAX_BYTES {
             self.left_out += 1;
             return;
         }
@@ -63,7 +63,7 @@ impl Recap {
             quote(out, GUTTER, &located(finding));
         }
         if !outcome.log.trim().is_empty() {
-            if spent > LONGEST {
+            if spent > MAX_BYTES {
                 let _ = writeln!(out, "  log: [... {} bytes cut ...]", outcome.log.len());
             } else {
                 out.push_str("  log:\n");
@@ -85,7 +85,7 @@ impl Recap {
         }
     }
 
-    /// Appends the whole of it, with the causes last, where the eye lands.
+    /// Appends the summary. The failures come after the tests that did not run, to stay in view.
     pub fn write(&self, out: &mut String, after_other_lines: bool) {
         if self.failures.is_empty() && self.not_run.is_empty() {
             return;
