@@ -41,7 +41,8 @@ impl Launcher for Kernel {
     fn launch(&mut self, deadline: Deadline) -> Result<Box<dyn Backend>> {
         // A machine borrows these, and goes from thread to thread. A run launches only one: later
         // tests get it reset.
-        let files: &Bootable = Box::leak(Box::new(Bootable::prepare(&self.path, &self.settings)?));
+        let files = Bootable::prepare(&self.path, &self.settings, &Default::default())?;
+        let files: &Bootable = Box::leak(Box::new(files));
         let not_ours = || files.image.not_ours("it cannot be a target");
         let kernel: &image::Kernel = Box::leak(Box::new(files.kernel()?.ok_or_else(not_ours)?));
         let (device, keys) = (Some(&self.device), vec![(boot_conf::SUITE, String::new())]);

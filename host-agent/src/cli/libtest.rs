@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use super::libtest_json;
 use super::reports::ReportArgs;
-use crate::config::NameFilter;
+use crate::config::{NameFilter, heading};
 use crate::report::verdict::count_of;
 
 /// Libtest's arguments, but for those that [`ReportArgs`] has and those that only a kernel's run has.
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Libtest's arguments", about = None, long_about = None)]
+#[command(next_help_heading = heading::LIBTEST, about = None, long_about = None)]
 pub struct LibtestArgs {
     /// Which names are taken.
     #[command(flatten)]

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Args as _, CommandFactory, FromArgMatches};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use super::libtest::{LibtestArgs, Listed};
 use super::reports::{ReportArgs, Reports};
 use super::target_flags::{Chosen, TargetArgs};
 use crate::backends::Launcher;
+use crate::config::{Given, heading};
 use crate::error::{Error, Result, exit};
 use crate::os;
 use crate::outcome::Update;
@@ -212,27 +212,11 @@ fn misuse(error: clap::Error) -> Error {
 
 /// This program, with the flags and variables that say where and how a test runs.
 fn rerun_command(command: &clap::Command, flags: &ArgMatches) -> Vec<String> {
-    let left_out = ReportArgs::augment_args(LibtestArgs::augment_args(clap::Command::new("")));
     let program = std::env::current_exe().unwrap_or_default();
     let mut words = vec![program.to_string_lossy().into_owned()];
-    for flag in command.get_arguments() {
-        let id = flag.get_id().as_str();
-        let is_wanted = left_out.get_arguments().all(|other| other.get_id() != id)
-            && flags.try_contains_id(id).unwrap_or(false)
-            && flags.value_source(id) != Some(ValueSource::DefaultValue);
-        let Some(long) = flag.get_long().filter(|_| is_wanted) else {
-            continue;
-        };
-        for value in flags.get_raw(id).into_iter().flatten() {
-            match (flag.get_action().takes_values(), long.ends_with("-command")) {
-                // Such a line may hold a password.
-                (true, true) => words.push(format!("--{long}=...")),
-                (true, false) => words.push(format!("--{long}={}", value.display())),
-                (false, _) if matches!(flags.try_get_one(id), Ok(Some(false))) => {}
-                (false, _) => words.push(format!("--{long}")),
-            }
-        }
-    }
+    let mut given = Given::all(command, flags, &[]);
+    given.retain(|given| ![heading::OUTPUT, heading::LIBTEST].contains(&&*given.heading));
+    words.extend(given.into_iter().flat_map(|given| given.words));
     words.extend(["--include-ignored", "--exact"].map(String::from));
     words
 }

@@ -75,7 +75,8 @@ impl Given {
                 words,
             })
         };
-        let settings = command.get_arguments().filter(|arg| !arg.is_required_set());
+        let is_operand = |arg: &Arg| arg.is_positional() && arg.is_required_set();
+        let settings = command.get_arguments().filter(|arg| !is_operand(arg));
         settings.filter_map(given).collect()
     }
 }
@@ -95,7 +96,7 @@ fn words_of(arg: &Arg, flag: &str, matches: &ArgMatches) -> Option<Vec<String>> 
         match value.to_string_lossy().into_owned() {
             value if arg.is_positional() => words.push(value),
             // A command may hold a password.
-            _ if arg.is_hide_env_values_set() => words.push(format!("{flag}=...")),
+            _ if flag.ends_with("-command") => words.push(format!("{flag}=...")),
             value if value.starts_with('-') => words.push(format!("{flag}={value}")),
             value => words.extend([flag.to_owned(), value]),
         }

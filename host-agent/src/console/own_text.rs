@@ -1,5 +1,7 @@
 //! What a kharness kernel prints when no host is attached. Only the runner writes at the margin.
 
+use kharness_protocol::registry::Description;
+
 use super::lines::{after, number, unstamped, without_prefix};
 use super::summary;
 use super::transcript::{Dialect, Ending, Format, Standing, Transcript};
@@ -170,12 +172,12 @@ impl OwnText {
 }
 
 /// The default category. Text does not carry the one that a test chose.
-fn category_of(name: &str) -> &str {
+fn category_of(name: &str) -> String {
     let modules = name.rsplit_once("::").map_or(name, |(modules, _)| modules);
-    modules
-        .split("::")
-        .find(|&module| module != "tests")
-        .unwrap_or(modules)
+    // The text lacks the crate's name, so the first module stands in for it.
+    let first = modules.split("::").next().unwrap_or_default();
+    let path = format!("{first}::{modules}");
+    Description::parse(&path).category().to_owned()
 }
 
 impl Dialect for OwnText {
@@ -218,7 +220,7 @@ impl Dialect for OwnText {
     fn finish(&mut self, ending: Ending, out: &mut Transcript) {
         let blamed = self.running.is_some();
         if let Some(name) = self.running.take() {
-            let category = category_of(&name).to_owned();
+            let category = category_of(&name);
             let mut outcome = out.cut_short(name, category, ending);
             outcome.findings.extend(self.take_notes());
             self.named.add(Bucket::Failed, 1);

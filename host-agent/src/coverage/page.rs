@@ -72,7 +72,7 @@ impl TestCounts {
 
     fn sum(&self, wanted: impl Fn(&str) -> bool) -> [usize; 2] {
         let counts = self
-            .counts
+            .by_file
             .iter()
             .filter(|((category, _), _)| wanted(category));
         counts.fold([0, 0], |sum, (_, n)| [sum[0] + n[0], sum[1] + n[1]])
@@ -118,7 +118,7 @@ pub fn markdown(counts: &TestCounts, runs: &Runs, root: &Path) -> String {
     }
     page += "\n## Test files\n\n| File | Category | Tests | Checks |\n|---|---|--:|--:|\n";
     let rows = counts
-        .counts
+        .by_file
         .iter()
         .map(|((category, file), counts)| (file, category, counts));
     for (file, category, [tests, checks]) in rows.collect::<BTreeSet<_>>() {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{Image, Kernel, image_command};
 use crate::config::Settings;
 use crate::error::Result;
+use crate::os::Cancel;
 
 /// An image that is ready to boot.
 pub struct Bootable {
@@ -17,10 +18,10 @@ pub struct Bootable {
 
 impl Bootable {
     /// Opens the image at `path`, and runs its image command if it needs one.
-    pub fn prepare(path: &Path, settings: &Settings) -> Result<Self> {
+    pub fn prepare(path: &Path, settings: &Settings, cancel: &Cancel) -> Result<Self> {
         let given = Image::open(path)?;
         let elf = settings.elf.as_deref().map(Image::open).transpose()?;
-        let made = image_command::make(&given, settings)?;
+        let made = image_command::make(&given, settings, cancel)?;
         let is_made = made.is_some();
         let (image, elf) = match made {
             Some(made) => (made, elf.or(Some(given))),

@@ -14,7 +14,7 @@ use super::{Format, Image};
 use crate::clipped::Clipped;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::os::{self, Capture, Child, Exit, Reading};
+use crate::os::{self, Cancel, Capture, Child, Exit, Reading};
 
 /// The variable that names the kernel's ELF file.
 const INPUT: &str = "KHARNESS_ELF";
@@ -50,7 +50,7 @@ pub fn in_a_shell(script: &str, kernel: &Path, image: &Path, settings: &Settings
 }
 
 /// Makes the image of `kernel`, if it needs one. No file of it outlives the call.
-pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
+pub fn make(kernel: &Image, settings: &Settings, cancel: &Cancel) -> Result<Option<Image>> {
     let Some(script) = command(kernel, settings)? else {
         return Ok(None);
     };
@@ -75,7 +75,7 @@ pub fn make(kernel: &Image, settings: &Settings) -> Result<Option<Image>> {
     let mut shell = Command::new("sh");
     shell.args(["-c", &script]).current_dir(settings.folder());
     shell.env(INPUT, &input).env(OUTPUT, &output);
-    let (exit, output_text) = run_to_end(shell).map_err(cannot_run)?;
+    let (exit, output_text) = run_to_end(shell, cancel).map_err(cannot_run)?;
 
     let help = match settings.image_command {
         Some(_) => format!(
@@ -114,11 +114,11 @@ fn stamped(elf: &Elf) -> (Vec<u8>, Option<Stamp>) {
     (bytes, stamp)
 }
 
-fn run_to_end(mut command: Command) -> io::Result<(Exit, String)> {
+fn run_to_end(mut command: Command, cancel: &Cancel) -> io::Result<(Exit, String)> {
     command.stdin(Stdio::null());
     let mut child = Child::spawn(command, Capture::Merged)?;
     let (mut output_text, buffer) = (Clipped::default(), &mut [0; 4096]);
-    while !os::interrupted() {
+    while !cancel.is_cancelled() {
         match child.read(buffer, Duration::from_millis(100))? {
             Reading::Bytes(count) => output_text.push(&buffer[..count]),
             Reading::Quiet => {}

@@ -38,7 +38,7 @@ pub type Updates<'a> = &'a mut dyn FnMut(Update);
 
 /// Boots the image and runs its tests. Gives the lines that ran, if the plan records them.
 pub fn run(plan: &RunPlan, cancel: &Cancel, updates: Updates) -> Result<Option<Coverage>> {
-    let files = Bootable::prepare(&plan.image, &plan.settings)?;
+    let files = Bootable::prepare(&plan.image, &plan.settings, cancel)?;
     let kernel = files.kernel()?;
     let kernel = kernel.as_ref();
     let mut machines = machines(plan, &files, kernel, Purpose::Test, updates)?;

@@ -12,7 +12,7 @@ use crate::shell;
 /// The command, with the one that makes the image before it if the kernel needs that.
 pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
     let (path, settings) = (&plan.image, &plan.settings);
-    let bootable = Bootable::prepare(path, settings)?;
+    let bootable = Bootable::prepare(path, settings, &Default::default())?;
     let kernel = bootable.kernel()?;
     let purpose = Purpose::PrintQemu;
     let machines = super::machines(plan, &bootable, kernel.as_ref(), purpose, updates)?;

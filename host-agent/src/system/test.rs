@@ -5,6 +5,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kharness_protocol::registry::Description;
+
 use super::{Capability, Target};
 use crate::outcome::Place;
 
@@ -45,16 +47,12 @@ impl Test {
     #[track_caller]
     pub fn new<R: TestResult>(function: impl Fn(&Target) -> R + Send + Sync + 'static) -> Self {
         let path = std::any::type_name_of_val(&function);
-        let (crate_name, name) = path.split_once("::").unwrap_or((path, path));
-        let mut modules = name
-            .rsplit_once("::")
-            .map_or("", |(modules, _)| modules)
-            .split("::");
-        let module = modules.find(|module| !["", "tests"].contains(module));
+        let name = path.split_once("::").map_or(path, |(_, name)| name);
+        let module = path.rsplit_once("::").map_or(path, |(module, _)| module);
         let caller = Location::caller();
         Self {
             name: name.to_owned(),
-            category: module.unwrap_or(crate_name).to_owned(),
+            category: Description::parse(module).category().to_owned(),
             place: Place {
                 file: caller.file().to_owned(),
                 line: caller.line(),

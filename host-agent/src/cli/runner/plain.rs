@@ -13,7 +13,7 @@ const DEBUG_EXIT_SUCCESS: i32 = 33;
 /// Runs QEMU until the kernel or the user ends it, and passes its exit code on.
 pub fn boot(args: &run::Args) -> Result<u8> {
     let plan = args.plan()?;
-    let files = Bootable::prepare(&plan.image, &plan.settings)?;
+    let files = Bootable::prepare(&plan.image, &plan.settings, &os::Cancel::default())?;
     let notices = &mut run::print_notice;
     let machines = crate::run::machines(&plan, &files, None, Purpose::Interactive, notices)?;
     let launch = (machines.launch()).expect("an interactive boot takes no device");
