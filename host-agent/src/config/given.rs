@@ -59,9 +59,10 @@ impl Given {
                 _ if keys.contains(&id) => Source::Key,
                 _ => return None,
             };
-            let flag = match arg.get_long() {
-                Some(long) => format!("--{long}"),
-                None => arg.get_value_names()?.first()?.to_string(),
+            let flag = match (arg.get_long(), arg.get_short()) {
+                (Some(long), _) => format!("--{long}"),
+                (None, Some(short)) => format!("-{short}"),
+                (None, None) => arg.get_value_names()?.first()?.to_string(),
             };
             let words = match source {
                 Source::Key => Vec::new(),
