@@ -121,6 +121,9 @@ pub enum FindingKind {
     Reason,
     /// Worth showing on a pass too: an expected leak, the number of schedules searched.
     Remark,
+    /// A remark that even a quiet run shows, such as that a search left work undone.
+    #[serde(rename(serialize = "remark"), skip_deserializing)]
+    Warning,
 }
 
 /// One thing that is known about a test.

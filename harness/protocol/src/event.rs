@@ -15,7 +15,8 @@ pub const FRAMES_CHUNK: usize = 16;
 /// The most addresses in one step of a schedule.
 pub const STEP_FRAMES: usize = 6;
 
-/// Begins a remark that even a quiet run shows: the test has checked less than it set out to.
+/// Begins the note of a search that has checked less than it set out to. Version 1 has no
+/// [`NoteKind::Warning`], so a remark that begins so counts as one.
 pub const INCOMPLETE: &str = "INCOMPLETE";
 
 /// One message from the kernel.
@@ -149,6 +150,8 @@ pub enum NoteKind {
     Reason,
     /// Worth showing on a pass too.
     Remark,
+    /// A remark that even a quiet run shows. Since version 2.
+    Warning,
 }
 
 /// A piece of a note.

@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
-use kharness_protocol::event::INCOMPLETE;
 
 use super::buffered_output::{BufferedOutput, Stream};
 use super::failure_summary::{FailureSummary, NAMED_NOT_RUN};
@@ -166,7 +165,7 @@ impl Terminal {
         if !silent {
             self.end_console_line();
         }
-        let warns = |remark: &&Finding| silent && remark.message.starts_with(INCOMPLETE);
+        let warns = |remark: &&Finding| silent && remark.kind == FindingKind::Warning;
         for remark in outcome.findings.iter().filter(warns) {
             self.notice(&format!("{}: {}", outcome.name, remark.message));
         }
@@ -192,7 +191,7 @@ impl Terminal {
         for remark in outcome
             .findings
             .iter()
-            .filter(|f| f.kind == FindingKind::Remark)
+            .filter(|f| matches!(f.kind, FindingKind::Remark | FindingKind::Warning))
         {
             quote(out, GUTTER, &located(remark));
         }

@@ -37,8 +37,8 @@ pub struct Attempt {
     pub evidence: Evidence,
     /// How many tests its kernel had run before it, with those of the kernels before a restart.
     pub position: u32,
-    /// Whether it reset the machine, which may have been a triple fault.
-    pub reset: bool,
+    /// If it reset the machine, perhaps by a triple fault, the index of the note that says so.
+    pub reset_note: Option<usize>,
 }
 
 /// The status of a test that ended so. `None` if its result is lost and nothing speaks against it.

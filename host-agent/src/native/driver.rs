@@ -20,6 +20,7 @@ use super::{Message, Options};
 use crate::error::{Error, Result};
 use crate::image::Kernel;
 use crate::machine::{Machine, Reading, Stop};
+use crate::os::Cancel;
 use crate::outcome::{Status, Update};
 
 /// How often interrupts are looked for, and how long a test runs before it is shown as running.
@@ -55,8 +56,12 @@ pub struct Driver<'a> {
     pub machine: Box<dyn Machine + 'a>,
     /// How far above its link address the kernel was last loaded.
     pub slide: u64,
-    kernel: &'a Kernel<'a>,
-    options: &'a Options,
+    /// The kernel under test.
+    pub kernel: &'a Kernel<'a>,
+    /// How to run it.
+    pub options: &'a Options,
+    /// Ends a boot early, because the run is cancelled or has failed.
+    pub stop: &'a Cancel,
     run_id: u32,
     listens: bool,
     twice: bool,
@@ -89,6 +94,7 @@ impl<'a> Driver<'a> {
         mut machine: Box<dyn Machine + 'a>,
         kernel: &'a Kernel,
         options: &'a Options,
+        stop: &'a Cancel,
     ) -> Self {
         Self {
             twice: machine.is_noisy(),
@@ -100,6 +106,7 @@ impl<'a> Driver<'a> {
             slide: 0,
             kernel,
             options,
+            stop,
             run_id: fastrand::u32(..),
             listens: false,
             request: Vec::new(),
@@ -111,12 +118,10 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs jobs from the front of `queue` on a fresh kernel, for as long as that lasts, and on
-    /// another whenever a test asks for a restart. Jobs that get no result go back. `stop` ends
-    /// the boot early.
+    /// another whenever a test asks for a restart. Jobs that get no result go back.
     pub fn boot(
         &mut self,
         queue: &mut VecDeque<Job>,
-        stop: &dyn Fn() -> bool,
         tell: &mut dyn FnMut(Vec<Message>),
     ) -> Result<Boot> {
         let (mut boot, mut suspended) = (Boot::default(), None::<Suspended>);
@@ -129,7 +134,7 @@ impl<'a> Driver<'a> {
             flight.next_orders(!self.twice);
             let death = self
                 .start(&flight)
-                .and_then(|()| self.fly(&mut flight, stop, tell));
+                .and_then(|()| self.fly(&mut flight, tell));
             self.read_console(&mut flight, None);
             flight.transcript.close();
             // A look at a dead kernel pauses the machine, which only a plain reset undoes.
@@ -237,7 +242,6 @@ impl<'a> Driver<'a> {
     fn fly(
         &mut self,
         flight: &mut Flight,
-        stop: &dyn Fn() -> bool,
         tell: &mut dyn FnMut(Vec<Message>),
     ) -> Result<Option<Death>> {
         let (mut progress, mut shown, mut deadline_from) = (0, None, Instant::now());
@@ -248,7 +252,7 @@ impl<'a> Driver<'a> {
             resent: false,
         };
         let (mut looked, mut look_after) = (deadline_from, EARLY_CRASH_LOOKS.0);
-        while !stop() {
+        while !self.stop.is_cancelled() {
             let limit = self.limit(flight);
             if flight.transcript.state == State::Booting && deadline_from.elapsed() >= limit {
                 deadline_from += self.machine.take_cpu_wait();
@@ -411,11 +415,9 @@ impl<'a> Driver<'a> {
         if transcript.state == State::Ended && orderly && !crashed {
             return None;
         }
-        let early_crash = transcript
-            .hello
-            .is_none()
-            .then(|| self.early_crash())
-            .flatten();
+        let never_ready = transcript.hello.is_none();
+        let early_crash = never_ready.then(|| self.early_crash()).flatten();
+        let death = early_crash.as_ref().map_or(death, |_| Death::EarlyCrash);
         let (elf, slide) = (&self.kernel.elf, self.slide);
         let mut describe =
             |when| post_mortem::describe(death, when, &mut *self.machine, elf, slide);
@@ -436,6 +438,8 @@ impl<'a> Driver<'a> {
         }
         let mut evidence = transcript.take_evidence(position);
         evidence.notes.extend(early_crash);
+        let reset_note =
+            matches!(death, Death::Stopped(Stop::Reset)).then_some(evidence.notes.len());
         if transcript.running().is_some() {
             evidence.notes.push(describe("during the test"));
         } else {
@@ -453,7 +457,7 @@ impl<'a> Driver<'a> {
             Death::Stopped(_) | Death::EarlyCrash => Status::Crashed,
         };
         Some(Attempt {
-            reset: matches!(death, Death::Stopped(Stop::Reset)),
+            reset_note,
             ..flight.attempt(position, status, evidence)
         })
     }

@@ -127,7 +127,7 @@ impl<'a> Flight<'a> {
             time: self.time_of(position),
             evidence,
             position: self.tests_before + position,
-            reset: false,
+            reset_note: None,
         }
     }
 

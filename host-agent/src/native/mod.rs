@@ -25,7 +25,6 @@ mod worker;
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -38,6 +37,7 @@ use crate::outcome::{Status, Update};
 use crate::symbols::Symbols;
 use attempt::{Attempt, Job};
 pub(crate) use note::Note;
+use post_mortem::Death;
 pub(crate) use render::Renderer;
 use tally::Tally;
 use transcript::Evidence;
@@ -108,8 +108,8 @@ enum Message {
     Update(Update),
     /// What one boot said outside any test.
     Outside(Evidence),
-    /// The last of several boots that got nowhere.
-    CannotBoot(Evidence),
+    /// The last of several boots that got nowhere, and how it died.
+    CannotBoot(Evidence, Option<Death>),
     /// The kernel waits for a debugger.
     Debugger {
         socket: PathBuf,
@@ -127,8 +127,8 @@ impl Session<'_> {
         updates(Update::Planned(self.tests.len()));
         let (runnable, refused) = self.sort_out();
 
-        let stopped = &AtomicBool::new(false);
-        let (mut error, mut any_ran) = (None, false);
+        let stop = &options.cancel.child();
+        let (mut error, mut any_ran, mut ends_the_run) = (None, false, false);
         std::thread::scope(|scope| {
             let (sender, receiver) = mpsc::sync_channel(64);
             let count = options
@@ -144,15 +144,8 @@ impl Session<'_> {
                         }
                     };
                     let ended = machines().and_then(|machine| {
-                        let driver = driver::Driver::new(machine, kernel, options);
-                        worker::Worker {
-                            driver,
-                            kernel,
-                            options,
-                            stopped,
-                            tell,
-                        }
-                        .run(queue)
+                        let driver = driver::Driver::new(machine, kernel, options, stop);
+                        worker::Worker { driver, tell }.run(queue)
                     });
                     tell(ended.err().map(Message::Failed).into_iter().collect());
                 });
@@ -160,13 +153,12 @@ impl Session<'_> {
             drop(sender);
             if let Err(refusal) = (self.precondition)() {
                 error = Some(refusal);
-                return stopped.store(true, Ordering::Relaxed);
+                return stop.cancel();
             }
             for message in receiver.iter().flatten() {
-                let mut ends_the_run = false;
                 match message {
-                    Message::Attempt(_) if options.fail_fast && stopped.load(Ordering::Relaxed) => {
-                    }
+                    Message::Attempt(_)
+                        if options.fail_fast && (ends_the_run || error.is_some()) => {}
                     Message::Attempt(attempt) => {
                         any_ran = true;
                         if let Some(outcome) = tally.attempt(attempt) {
@@ -185,12 +177,14 @@ impl Session<'_> {
                     Message::Debugger { socket, slide } => {
                         updates(Update::Notice(self.attach_command(&socket, slide)));
                     }
-                    Message::CannotBoot(evidence) => {
-                        _ = error.get_or_insert(cannot_boot(&tally, evidence))
+                    Message::CannotBoot(evidence, death) => {
+                        _ = error.get_or_insert(cannot_boot(&tally, evidence, death))
                     }
                     Message::Failed(failure) => _ = error.get_or_insert(failure),
                 }
-                stopped.fetch_or(ends_the_run || error.is_some(), Ordering::Relaxed);
+                if ends_the_run || error.is_some() {
+                    stop.cancel();
+                }
             }
         });
 
@@ -282,7 +276,9 @@ impl Session<'_> {
     }
 }
 
-fn cannot_boot(tally: &Tally, mut evidence: Evidence) -> Error {
+fn cannot_boot(tally: &Tally, mut evidence: Evidence, death: Option<Death>) -> Error {
+    let mut pieces = evidence.notes.iter().flat_map(|note| &note.pieces);
+    let emulator_spoke = pieces.any(|piece| matches!(piece, note::NotePiece::EmulatorOutput(_)));
     let mut cause = String::from("the kernel never started its tests");
     for finding in tally.findings(&mut evidence) {
         let place = finding.place.map(|place| format!("{place}: "));
@@ -292,10 +288,13 @@ fn cannot_boot(tally: &Tally, mut evidence: Evidence) -> Error {
     let console = evidence.log.take();
     if !console.trim().is_empty() {
         cause = format!("{cause}\nits console:\n{console}");
-    } else if cause.contains(post_mortem::EMULATOR_SAID) {
+    } else if emulator_spoke {
         help = "start with what the emulator said; --print-qemu shows its command";
     } else {
         cause += "\nits console was empty";
+    }
+    if matches!(death, Some(Death::EarlyCrash)) {
+        help = "fix that crash in the kernel's boot";
     }
     Error::cannot_run(cause, help)
 }

@@ -26,6 +26,8 @@ pub struct Note {
 pub enum NotePiece {
     /// Words.
     Text(Clipped),
+    /// What the emulator wrote to its standard error.
+    EmulatorOutput(String),
     /// A backtrace, innermost first.
     Frames(Vec<u64>),
     /// The steps of a race, in order.

@@ -6,15 +6,12 @@ use kharness_protocol::event::Part;
 use kharness_protocol::trail::{self, Round};
 use object::{Object, ObjectSymbol};
 
-use super::note::Note;
+use super::note::{Note, NotePiece};
 use super::stack_overflow;
 use crate::config::Arch;
 use crate::image::elf::Elf;
 use crate::machine::{FirstException, Machine, Stop};
 use crate::symbols;
-
-/// What stands before the emulator's own words.
-pub const EMULATOR_SAID: &str = "\nthe emulator said: ";
 
 /// However much progress a test makes, it ends after this many times its timeout.
 pub const MOST_TIMEOUTS: u32 = 30;
@@ -79,7 +76,8 @@ pub fn describe(
     }
     let stderr = machine.stderr();
     if !stderr.trim().is_empty() {
-        note.add(Part::Text(&[EMULATOR_SAID, stderr.trim()].concat()), 0);
+        note.pieces
+            .push(NotePiece::EmulatorOutput(stderr.trim().into()));
     }
     note
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use kharness_protocol::ENTRY_FUNCTION;
-use kharness_protocol::event::NoteKind;
+use kharness_protocol::event::{INCOMPLETE, NoteKind};
 
 use super::note::{Note, NotePiece};
 use super::replay::Replay;
@@ -45,6 +45,9 @@ impl Renderer<'_> {
         for piece in note.pieces {
             match piece {
                 NotePiece::Text(mut text) => message += &text.take(),
+                NotePiece::EmulatorOutput(text) => {
+                    message += &format!("\nthe emulator said: {text}")
+                }
                 NotePiece::Frames(addresses) => {
                     // A panic inside `core` or `alloc` is better placed by its backtrace.
                     let origin = |place: &Place| self.symbols.origin_of(&place.file);
@@ -84,7 +87,8 @@ impl Renderer<'_> {
             kind: match note.kind {
                 NoteKind::Problem | NoteKind::Panic => FindingKind::Problem,
                 NoteKind::Reason => FindingKind::Reason,
-                NoteKind::Remark => FindingKind::Remark,
+                NoteKind::Remark if !message.starts_with(INCOMPLETE) => FindingKind::Remark,
+                NoteKind::Remark | NoteKind::Warning => FindingKind::Warning,
             },
             message,
             place: place.or(library_place),

@@ -2,19 +2,16 @@
 //! the further runs that explain a failure.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use kharness_protocol::event::NoteKind;
 
+use super::Message;
 use super::attempt::{Attempt, Job};
 use super::driver::Driver;
 use super::note::Note;
 use super::post_mortem::{self, Death};
 use super::transcript::Evidence;
-use super::{Message, Options};
 use crate::error::Result;
-use crate::image::Kernel;
-use crate::machine::Stop;
 use crate::outcome::Status;
 
 /// A kernel that gets nowhere this many times in a row ends the run.
@@ -24,26 +21,16 @@ const MOST_FAILED_BOOTS: u32 = 3;
 pub struct Worker<'a> {
     /// Its machine.
     pub driver: Driver<'a>,
-    /// The kernel under test.
-    pub kernel: &'a Kernel<'a>,
-    /// How to run it.
-    pub options: &'a Options,
-    /// Set to end every worker early.
-    pub stopped: &'a AtomicBool,
     /// Where its messages go.
     pub tell: &'a dyn Fn(Vec<Message>),
 }
 
 impl Worker<'_> {
-    fn should_stop(stopped: &AtomicBool, options: &Options) -> bool {
-        stopped.load(Ordering::Relaxed) || options.cancel.is_cancelled()
-    }
-
     /// Runs every job, unless the run is stopped first.
     pub fn run(&mut self, mut queue: VecDeque<Job>) -> Result<()> {
-        let (options, stopped, tell) = (self.options, self.stopped, self.tell);
+        let (options, stop, tell) = (self.driver.options, self.driver.stop, self.tell);
         let (mut failed_boots, mut unexplained) = (Vec::new(), None);
-        while !queue.is_empty() && !Self::should_stop(stopped, options) {
+        while !queue.is_empty() && !stop.is_cancelled() {
             let (mut held, mut attempts) = (Vec::new(), 0);
             let mut sift = |messages: Vec<Message>| {
                 let mut passed_on = Vec::with_capacity(messages.len());
@@ -56,8 +43,9 @@ impl Worker<'_> {
                     if matches!(attempt.status, Status::Crashed | Status::TimedOut) {
                         unexplained = None;
                     }
-                    let follow_up =
-                        attempt.reset || options.bisect || attempt.job.retries < options.retries;
+                    let follow_up = attempt.reset_note.is_some()
+                        || options.bisect
+                        || attempt.job.retries < options.retries;
                     if attempt.status.is_red() && follow_up {
                         held.push(attempt);
                     } else {
@@ -66,11 +54,7 @@ impl Worker<'_> {
                 }
                 tell(passed_on);
             };
-            let boot = self.driver.boot(
-                &mut queue,
-                &|| Self::should_stop(stopped, options),
-                &mut sift,
-            );
+            let boot = self.driver.boot(&mut queue, &mut sift);
             let jobs = boot.as_ref().map_or(&[][..], |boot| &boot.jobs);
             for attempt in held {
                 self.follow_up(attempt, jobs, &mut queue);
@@ -85,7 +69,7 @@ impl Worker<'_> {
             }
             let hung = matches!(boot.stillborn, Some(Death::Silent(_) | Death::EarlyCrash));
             if hung || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
-                tell(vec![Message::CannotBoot(boot.outside)]);
+                tell(vec![Message::CannotBoot(boot.outside, boot.stillborn)]);
                 return Ok(());
             }
             failed_boots.push(boot.outside);
@@ -106,8 +90,9 @@ impl Worker<'_> {
 
     /// Explains a red attempt further, and queues its retry.
     fn follow_up(&mut self, mut attempt: Attempt, boot: &[Job], queue: &mut VecDeque<Job>) {
-        if attempt.reset
-            && !self.options.gdb
+        let options = self.driver.options;
+        if let Some(reset_note) = attempt.reset_note
+            && !options.gdb
             && let Some(inspector) = self.driver.machine.inspector()
             && inspector.trace_exceptions()
         {
@@ -116,18 +101,16 @@ impl Worker<'_> {
             let inspector = self.driver.machine.inspector();
             if let Some(exception) = inspector.and_then(|it| it.first_exception()) {
                 let note = post_mortem::triple_fault(&exception, self.driver.slide);
-                let notes = &mut attempt.evidence.notes;
-                let reset = notes.iter().rposition(|n| n.says(&Stop::Reset.to_string()));
-                notes.insert(reset.unwrap_or(notes.len()), note);
+                attempt.evidence.notes.insert(reset_note, note);
             }
         }
-        if self.options.bisect && attempt.job.retries == 0 {
+        if options.bisect && attempt.job.retries == 0 {
             let before = boot.get(..attempt.position as usize).unwrap_or_default();
             let finding = self.find_culprit(before, attempt.job);
             let note = finding.map(|finding| Note::new(NoteKind::Problem, &finding));
             attempt.evidence.notes.extend(note);
         }
-        let (job, retry) = (attempt.job, attempt.job.retries < self.options.retries);
+        let (job, retry) = (attempt.job, attempt.job.retries < options.retries);
         if retry {
             let (alone, retries) = (true, job.retries + 1);
             queue.push_back(Job {
@@ -141,7 +124,7 @@ impl Worker<'_> {
 
     /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.
     fn fails_after(&mut self, before: &[Job], victim: Job) -> Option<bool> {
-        if Self::should_stop(self.stopped, self.options) {
+        if self.driver.stop.is_cancelled() {
             return None;
         }
         let jobs = before.iter().chain([&victim]);
@@ -154,7 +137,6 @@ impl Worker<'_> {
             })
             .collect();
         let mut red = None;
-        let stop = &|| Self::should_stop(self.stopped, self.options);
         let mut listen = |messages: Vec<Message>| {
             for message in messages {
                 if let Message::Attempt(attempt) = message
@@ -164,7 +146,7 @@ impl Worker<'_> {
                 }
             }
         };
-        self.driver.boot(&mut queue, stop, &mut listen).ok()?;
+        self.driver.boot(&mut queue, &mut listen).ok()?;
         red
     }
 
@@ -186,7 +168,7 @@ impl Worker<'_> {
             }
         }
         let culprit = *before.get(harmless)?;
-        let name = &self.kernel.tests[culprit.test as usize].name;
+        let name = &self.driver.kernel.tests[culprit.test as usize].name;
         Some(match self.fails_after(&[culprit], victim)? {
             true => format!("bisect: it passes alone, and fails after {name}"),
             false => format!(
