@@ -1,4 +1,4 @@
-//! One run of one test, judged.
+//! One run of one test: the job that waits for it, and the status that its result and notes give.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ pub struct Job {
     pub test: u32,
     /// It gets a kernel to itself.
     pub alone: bool,
-    /// Its result gets a frame of its own, so that a silent crash is pinned exactly.
-    pub careful: bool,
+    /// Its result gets a frame of its own, so that a silent crash fails the right test.
+    pub unbatched: bool,
     /// How often its result has been lost on the line.
     pub losses: u8,
     /// How often it has been retried after a failure.

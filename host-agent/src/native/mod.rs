@@ -1,22 +1,28 @@
-//! Runs the tests of a kernel that has the harness in it.
+//! Runs the tests of a kernel that has the harness in it, and gives each test one outcome.
 //!
-//! Each machine has a thread: bytes go through a `decoder` into a `transcript`, which a `driver`
-//! steers through one boot and a `worker` through all. The caller's thread folds their attempts
-//! into outcomes, so that reading symbols never holds a kernel up.
+//! Each machine has a thread. Its console bytes go through a `decoder` into a `transcript`. A
+//! `driver` steers one boot, and a `worker` boots again until its tests are done. The caller's
+//! thread turns the results into `outcomes`, so that reading symbols never holds a kernel up.
+//!
+//! - A *job* is one run of a test that is still to come, and an *attempt* is its result.
+//! - *Orders* are the message that tells a kernel which tests to run.
+//! - A test's *position* is the number of tests that its kernel ran before it.
+//! - A *note* is a message about a test or the run. A *red* note or result fails it.
+//! - The *slide* is how far above its link address a kernel was loaded.
 
 mod attempt;
+mod boot_state;
+mod crash_diagnosis;
 pub mod decoder;
 mod defmt;
 mod driver;
 mod early_crash;
-mod flight;
 mod note;
-mod post_mortem;
+mod outcomes;
 mod render;
 pub mod replay;
 mod schedule;
 mod stack_overflow;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod transcript;
@@ -36,10 +42,10 @@ use crate::os::Cancel;
 use crate::outcome::{Status, Update};
 use crate::symbols::Symbols;
 use attempt::{Attempt, Job};
+use crash_diagnosis::Death;
 pub(crate) use note::Note;
-use post_mortem::Death;
+use outcomes::Outcomes;
 pub(crate) use render::Renderer;
-use tally::Tally;
 use transcript::Evidence;
 
 /// A machine with at most this many tests sends a frame for each: batching would save little.
@@ -99,7 +105,7 @@ pub struct Session<'a> {
     /// Makes a machine that boots the kernel. It is called once for each job.
     pub machines: &'a (dyn Fn() -> Result<Box<dyn Machine + 'a>> + Sync),
     /// Gives the shell command that runs one test again, or one round of it.
-    pub rerun: tally::Rerun<'a>,
+    pub rerun: outcomes::Rerun<'a>,
 }
 
 /// What a worker tells the session.
@@ -108,7 +114,7 @@ enum Message {
     Update(Update),
     /// What one boot said outside any test.
     Outside(Evidence),
-    /// The last of several boots that got nowhere, and how it died.
+    /// The last of several boots that reached no test, and how it died.
     CannotBoot(Evidence, Option<Death>),
     /// The kernel waits for a debugger.
     Debugger {
@@ -123,9 +129,9 @@ impl Session<'_> {
     pub fn run(&self, updates: &mut dyn FnMut(Update)) -> Result<()> {
         let (kernel, options) = (self.kernel, self.options);
         let symbols = Symbols::new(&kernel.elf);
-        let mut tally = Tally::new(render::Renderer { kernel, symbols }, options, self.rerun);
+        let mut outcomes = Outcomes::new(render::Renderer { kernel, symbols }, options, self.rerun);
         updates(Update::Planned(self.tests.len()));
-        let (runnable, refused) = self.sort_out();
+        let (runnable, refused) = self.split_runnable();
 
         let stop = &options.cancel.child();
         let (mut error, mut any_ran, mut ends_the_run) = (None, false, false);
@@ -138,16 +144,16 @@ impl Session<'_> {
                 let queue = self.queue(&Shard { index, count }.of(&runnable));
                 let (sender, machines) = (sender.clone(), self.machines);
                 scope.spawn(move || {
-                    let tell = &|messages: Vec<Message>| {
+                    let send = &|messages: Vec<Message>| {
                         if !messages.is_empty() {
                             _ = sender.send(messages);
                         }
                     };
                     let ended = machines().and_then(|machine| {
                         let driver = driver::Driver::new(machine, kernel, options, stop);
-                        worker::Worker { driver, tell }.run(queue)
+                        worker::Worker { driver, send }.run(queue)
                     });
-                    tell(ended.err().map(Message::Failed).into_iter().collect());
+                    send(ended.err().map(Message::Failed).into_iter().collect());
                 });
             }
             drop(sender);
@@ -161,14 +167,14 @@ impl Session<'_> {
                         if options.fail_fast && (ends_the_run || error.is_some()) => {}
                     Message::Attempt(attempt) => {
                         any_ran = true;
-                        if let Some(outcome) = tally.attempt(attempt) {
+                        if let Some(outcome) = outcomes.attempt(attempt) {
                             ends_the_run = options.fail_fast && outcome.status.is_red();
                             updates(Update::Finished(outcome));
                         }
                     }
                     Message::Update(update) => updates(update),
                     Message::Outside(evidence) => {
-                        tally
+                        outcomes
                             .outside(evidence)
                             .into_iter()
                             .map(Update::Notice)
@@ -178,7 +184,7 @@ impl Session<'_> {
                         updates(Update::Notice(self.attach_command(&socket, slide)));
                     }
                     Message::CannotBoot(evidence, death) => {
-                        _ = error.get_or_insert(cannot_boot(&tally, evidence, death))
+                        _ = error.get_or_insert(cannot_boot(&outcomes, evidence, death))
                     }
                     Message::Failed(failure) => _ = error.get_or_insert(failure),
                 }
@@ -198,24 +204,26 @@ impl Session<'_> {
         };
         let mut finish = |outcome: Option<_>| outcome.map(Update::Finished).map(&mut *updates);
         for (test, status, why) in refused {
-            finish(tally.unrun(test, status, why));
+            finish(outcomes.without_running(test, status, why));
         }
         for test in runnable {
-            finish(tally.cut_short(test, why));
+            finish(outcomes.cut_short(test, why));
         }
-        finish(tally.run_failure());
+        finish(outcomes.run_failure());
         error.map_or(Ok(()), Err)
     }
 
     /// The tests to boot, and those that are judged without running.
-    fn sort_out(&self) -> (Vec<u32>, Vec<(u32, Status, &str)>) {
-        let mut namesakes = HashMap::<&str, u32>::with_capacity(self.tests.len());
+    fn split_runnable(&self) -> (Vec<u32>, Vec<(u32, Status, &str)>) {
+        let mut name_counts = HashMap::<&str, u32>::with_capacity(self.tests.len());
         let mut is_chosen = vec![false; self.kernel.tests.len()];
         for &index in self.tests {
-            *namesakes.entry(&self.kernel.tests[index].name).or_default() += 1;
+            *name_counts
+                .entry(&self.kernel.tests[index].name)
+                .or_default() += 1;
             is_chosen[index] = true;
         }
-        let mut all_differ = namesakes.len() == self.tests.len();
+        let mut all_differ = name_counts.len() == self.tests.len();
         // A namesake may have gone to another shard.
         for (test, _) in self
             .kernel
@@ -224,7 +232,7 @@ impl Session<'_> {
             .zip(is_chosen)
             .filter(|(_, is)| !is)
         {
-            if let Some(count) = namesakes.get_mut(&*test.name) {
+            if let Some(count) = name_counts.get_mut(&*test.name) {
                 *count += 1;
                 all_differ = false;
             }
@@ -233,7 +241,7 @@ impl Session<'_> {
         for &index in self.tests {
             let test = &self.kernel.tests[index];
             let (status, why) = match test.ignored().filter(|_| !self.options.run_ignored) {
-                _ if !all_differ && namesakes[&*test.name] > 1 => (
+                _ if !all_differ && name_counts[&*test.name] > 1 => (
                     Status::Failed,
                     "another test has this name: rename one of them",
                 ),
@@ -254,7 +262,7 @@ impl Session<'_> {
         let job = |&test: &u32| Job {
             test,
             alone: self.options.isolate || self.kernel.tests[test as usize].is_isolated(),
-            careful: tests.len() * repeat <= MOST_UNBATCHED,
+            unbatched: tests.len() * repeat <= MOST_UNBATCHED,
             losses: 0,
             retries: 0,
         };
@@ -276,11 +284,11 @@ impl Session<'_> {
     }
 }
 
-fn cannot_boot(tally: &Tally, mut evidence: Evidence, death: Option<Death>) -> Error {
+fn cannot_boot(outcomes: &Outcomes, mut evidence: Evidence, death: Option<Death>) -> Error {
     let mut pieces = evidence.notes.iter().flat_map(|note| &note.pieces);
     let emulator_spoke = pieces.any(|piece| matches!(piece, note::NotePiece::EmulatorOutput(_)));
     let mut cause = String::from("the kernel never started its tests");
-    for finding in tally.findings(&mut evidence) {
+    for finding in outcomes.findings(&mut evidence) {
         let place = finding.place.map(|place| format!("{place}: "));
         cause = format!("{cause}\n{}{}", place.unwrap_or_default(), finding.message);
     }

@@ -1,4 +1,4 @@
-//! A finding as it arrives, before symbols are applied. Its size is bounded.
+//! Collects the parts of one note, in bounded memory. Its addresses have no names yet.
 
 use kharness_protocol::event::{NoteKind, Part};
 

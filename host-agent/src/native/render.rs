@@ -1,4 +1,4 @@
-//! Notes as findings that a person can read: addresses become functions and source lines.
+//! Turns notes into findings that a person can read: addresses become functions and source lines.
 
 use std::fmt::Write;
 

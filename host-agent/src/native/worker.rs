@@ -7,14 +7,14 @@ use kharness_protocol::event::NoteKind;
 
 use super::Message;
 use super::attempt::{Attempt, Job};
+use super::crash_diagnosis::{self, Death};
 use super::driver::Driver;
 use super::note::Note;
-use super::post_mortem::{self, Death};
 use super::transcript::Evidence;
 use crate::error::Result;
 use crate::outcome::Status;
 
-/// A kernel that gets nowhere this many times in a row ends the run.
+/// A kernel that reaches no test this many times in a row ends the run.
 const MOST_FAILED_BOOTS: u32 = 3;
 
 /// One machine's share of a run.
@@ -22,17 +22,17 @@ pub struct Worker<'a> {
     /// Its machine.
     pub driver: Driver<'a>,
     /// Where its messages go.
-    pub tell: &'a dyn Fn(Vec<Message>),
+    pub send: &'a dyn Fn(Vec<Message>),
 }
 
 impl Worker<'_> {
     /// Runs every job, unless the run is stopped first.
     pub fn run(&mut self, mut queue: VecDeque<Job>) -> Result<()> {
-        let (options, stop, tell) = (self.driver.options, self.driver.stop, self.tell);
+        let (options, stop, send) = (self.driver.options, self.driver.stop, self.send);
         let (mut failed_boots, mut unexplained) = (Vec::new(), None);
         while !queue.is_empty() && !stop.is_cancelled() {
             let (mut held, mut attempts) = (Vec::new(), 0);
-            let mut sift = |messages: Vec<Message>| {
+            let mut hold_red_attempts = |messages: Vec<Message>| {
                 let mut passed_on = Vec::with_capacity(messages.len());
                 for message in messages {
                     let Message::Attempt(attempt) = message else {
@@ -52,9 +52,9 @@ impl Worker<'_> {
                         passed_on.push(Message::Attempt(attempt));
                     }
                 }
-                tell(passed_on);
+                send(passed_on);
             };
-            let boot = self.driver.boot(&mut queue, &mut sift);
+            let boot = self.driver.boot(&mut queue, &mut hold_red_attempts);
             let jobs = boot.as_ref().map_or(&[][..], |boot| &boot.jobs);
             for attempt in held {
                 self.follow_up(attempt, jobs, &mut queue);
@@ -64,12 +64,18 @@ impl Worker<'_> {
             unexplained = boot.unexplained.or(unexplained);
             if attempts > 0 || explained_later || !boot.outside.notes.iter().any(Note::is_red) {
                 failed_boots.push(boot.outside);
-                tell(failed_boots.drain(..).map(Message::Outside).collect());
+                send(failed_boots.drain(..).map(Message::Outside).collect());
                 continue;
             }
-            let hung = matches!(boot.stillborn, Some(Death::Silent(_) | Death::EarlyCrash));
+            let hung = matches!(
+                boot.died_before_tests,
+                Some(Death::TimedOut(_) | Death::EarlyCrash)
+            );
             if hung || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
-                tell(vec![Message::CannotBoot(boot.outside, boot.stillborn)]);
+                send(vec![Message::CannotBoot(
+                    boot.outside,
+                    boot.died_before_tests,
+                )]);
                 return Ok(());
             }
             failed_boots.push(boot.outside);
@@ -78,7 +84,7 @@ impl Worker<'_> {
             notes: vec![note],
             ..Evidence::default()
         });
-        tell(
+        send(
             failed_boots
                 .into_iter()
                 .chain(unexplained)
@@ -100,7 +106,7 @@ impl Worker<'_> {
             self.fails_after(&[], attempt.job);
             let inspector = self.driver.machine.inspector();
             if let Some(exception) = inspector.and_then(|it| it.first_exception()) {
-                let note = post_mortem::triple_fault(&exception, self.driver.slide);
+                let note = crash_diagnosis::triple_fault(&exception, self.driver.slide);
                 attempt.evidence.notes.insert(reset_note, note);
             }
         }
@@ -119,7 +125,7 @@ impl Worker<'_> {
                 ..job
             });
         }
-        (self.tell)(vec![Message::Attempt(attempt)]);
+        (self.send)(vec![Message::Attempt(attempt)]);
     }
 
     /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.
@@ -128,11 +134,11 @@ impl Worker<'_> {
             return None;
         }
         let jobs = before.iter().chain([&victim]);
-        let (alone, careful) = (false, true);
+        let (alone, unbatched) = (false, true);
         let mut queue = jobs
             .map(|&job| Job {
                 alone,
-                careful,
+                unbatched,
                 ..job
             })
             .collect();

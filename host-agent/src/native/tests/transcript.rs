@@ -92,7 +92,7 @@ fn after_hello(tests: usize, events: &[Event]) -> Transcript {
     )
 }
 
-fn complaints(transcript: &Transcript) -> String {
+fn problems(transcript: &Transcript) -> String {
     let red = transcript.outside.notes.iter().filter(|note| note.is_red());
     let headline = |note: &Note| match note.pieces.first() {
         Some(crate::native::note::NotePiece::Text(text)) => text.clone().take(),
@@ -187,7 +187,7 @@ proptest! {
         let transcript = transcript_of(&console(&script).concat(), script.len());
         let passes = transcript.records.iter().map(|record| record.ending == PASSED);
         prop_assert_eq!(Vec::from_iter(passes), Vec::from_iter(script.iter().map(|test| test.0)));
-        prop_assert_eq!((transcript.state, complaints(&transcript)), (State::Ended, String::new()));
+        prop_assert_eq!((transcript.state, problems(&transcript)), (State::Ended, String::new()));
     }
 
     #[test]
@@ -214,7 +214,7 @@ proptest! {
         // A lost result runs again and may then pass, so it does not count as red here.
         let failed = Ending::Result(Bucket::Failed);
         let red = transcript.state != State::Ended
-            || !complaints(&transcript).is_empty()
+            || !problems(&transcript).is_empty()
             || transcript.records.iter().any(|record| record.ending == failed);
         prop_assert!(red || script.iter().all(|test| test.0));
     }
@@ -250,8 +250,8 @@ fn a_broken_protocol_says_what_broke() {
             "reset after the last test",
         ),
     ] {
-        let complaints = complaints(&after_hello(1, &events));
-        assert!(complaints.contains(why), "{why}: {complaints}");
+        let problems = problems(&after_hello(1, &events));
+        assert!(problems.contains(why), "{why}: {problems}");
     }
 }
 

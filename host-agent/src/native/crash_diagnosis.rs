@@ -1,4 +1,4 @@
-//! What the host can say of a kernel that died without a word.
+//! Describes a kernel that crashed or hung without reporting it, from what the machine shows.
 
 use std::time::Duration;
 
@@ -14,20 +14,20 @@ use crate::machine::{FirstException, Machine, Stop};
 use crate::symbols;
 
 /// However much progress a test makes, it ends after this many times its timeout.
-pub const MOST_TIMEOUTS: u32 = 30;
+pub const TIMEOUT_FACTOR: u32 = 30;
 
-/// Why a boot ended without the kernel's say.
+/// Why a boot ended, when the kernel did not report it.
 #[derive(Clone, Copy, Debug)]
 pub enum Death {
     /// The machine stopped.
     Stopped(Stop),
     /// Nothing happened for this long.
-    Silent(Duration),
-    /// A test with this timeout went on making progress for [`MOST_TIMEOUTS`] times as long.
+    TimedOut(Duration),
+    /// A test with this timeout went on making progress for [`TIMEOUT_FACTOR`] times as long.
     Endless(Duration),
     /// It has recorded a crash that came before the run, and its handler has not ended the machine.
     EarlyCrash,
-    /// The user has had enough.
+    /// The run was cancelled.
     Interrupted,
 }
 
@@ -49,9 +49,9 @@ pub fn describe(
     }
     let mut note = Note::problem(&match death {
         Death::Interrupted => format!("the run was interrupted {when}"),
-        Death::Silent(limit) => format!("timed out: no progress for {limit:?} {when}"),
+        Death::TimedOut(limit) => format!("timed out: no progress for {limit:?} {when}"),
         Death::Endless(timeout) => format!(
-            "timed out: the test still makes progress after {MOST_TIMEOUTS} times its timeout of {timeout:?}; if it needs that long, raise its `timeout_ms`"
+            "timed out: the test still makes progress after {TIMEOUT_FACTOR} times its timeout of {timeout:?}; if it needs that long, raise its `timeout_ms`"
         ),
         Death::EarlyCrash => "this happened before the call of `kharness::run`".into(),
         Death::Stopped(stop @ Stop::Reset) if elf.arch().is_some_and(Arch::is_x86) => {

@@ -1,4 +1,4 @@
-//! Folds the attempts of each test, over repeats and retries, into its one outcome.
+//! Combines the attempts of each test, over repeats and retries, into its one outcome.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -15,11 +15,11 @@ use crate::outcome::{Finding, FindingKind, Outcome, RUN, Status};
 pub type Rerun<'a> = &'a dyn Fn(&str, Option<&Replay>) -> String;
 
 /// The outcomes that are not final yet.
-pub struct Tally<'a> {
+pub struct Outcomes<'a> {
     renderer: Renderer<'a>,
     options: &'a Options,
     rerun: Rerun<'a>,
-    open: HashMap<u32, Standing>,
+    open: HashMap<u32, Attempts>,
     finished: Vec<bool>,
     /// The entry for faults that belong to no test.
     run: Outcome,
@@ -27,7 +27,7 @@ pub struct Tally<'a> {
 }
 
 #[derive(Default)]
-struct Standing {
+struct Attempts {
     /// The attempt to show: the first of the worst.
     shown: Option<Attempt>,
     /// The first failure that a retry followed.
@@ -38,8 +38,8 @@ struct Standing {
     time: Duration,
 }
 
-impl<'a> Tally<'a> {
-    /// A tally with no attempts.
+impl<'a> Outcomes<'a> {
+    /// No test has had an attempt yet.
     pub fn new(renderer: Renderer<'a>, options: &'a Options, rerun: Rerun<'a>) -> Self {
         Self {
             finished: vec![false; renderer.kernel.tests.len()],
@@ -55,42 +55,42 @@ impl<'a> Tally<'a> {
     /// Takes in an attempt, and gives its test's outcome if that is now final.
     pub fn attempt(&mut self, attempt: Attempt) -> Option<Outcome> {
         let job = attempt.job;
-        let mut standing = self.open.remove(&job.test).unwrap_or_default();
-        standing.time += attempt.time;
+        let mut attempts = self.open.remove(&job.test).unwrap_or_default();
+        attempts.time += attempt.time;
         let red = attempt.status.is_red();
         if red && job.retries < self.options.retries {
-            standing.retries += 1;
-            standing.retried.get_or_insert(attempt);
+            attempts.retries += 1;
+            attempts.retried.get_or_insert(attempt);
         } else {
             // A retry that skips has not shown that the test can pass.
             let unproven = job.retries > 0 && attempt.status.bucket() != Status::Passed.bucket();
-            let attempt = standing
+            let attempt = attempts
                 .retried
                 .take_if(|_| unproven && !red)
                 .unwrap_or(attempt);
-            standing.runs += 1;
-            standing.red_runs += u32::from(attempt.status.is_red());
+            attempts.runs += 1;
+            attempts.red_runs += u32::from(attempt.status.is_red());
             let worse = |shown: &Attempt| attempt.status.bucket() < shown.status.bucket();
-            if standing.shown.as_ref().is_none_or(worse) {
-                standing.shown = Some(attempt);
+            if attempts.shown.as_ref().is_none_or(worse) {
+                attempts.shown = Some(attempt);
             }
         }
-        if standing.runs == self.options.repeat || standing.red_runs > 0 && self.options.fail_fast {
-            return self.conclude(job.test, standing);
+        if attempts.runs == self.options.repeat || attempts.red_runs > 0 && self.options.fail_fast {
+            return self.conclude(job.test, attempts);
         }
-        self.open.insert(job.test, standing);
+        self.open.insert(job.test, attempts);
         None
     }
 
-    fn conclude(&mut self, test: u32, standing: Standing) -> Option<Outcome> {
-        let Standing {
+    fn conclude(&mut self, test: u32, attempts: Attempts) -> Option<Outcome> {
+        let Attempts {
             shown,
             retried,
             retries,
             runs,
             red_runs,
             time,
-        } = standing;
+        } = attempts;
         let (status, attempt) = match (shown, retried) {
             (Some(shown), Some(failure)) if !shown.status.is_red() => (Status::Flaky, failure),
             (Some(shown), _) | (None, Some(shown)) => (shown.status, shown),
@@ -140,7 +140,7 @@ impl<'a> Tally<'a> {
     }
 
     /// The outcome of a test that is judged without running.
-    pub fn unrun(&mut self, test: u32, status: Status, why: &str) -> Option<Outcome> {
+    pub fn without_running(&mut self, test: u32, status: Status, why: &str) -> Option<Outcome> {
         let mut outcome = self.outcome(test, status, Evidence::default())?;
         let kind = match status.is_red() {
             true => FindingKind::Problem,
@@ -153,15 +153,15 @@ impl<'a> Tally<'a> {
     /// The outcome of a test when the run has ended early, unless it has had one.
     pub fn cut_short(&mut self, test: u32, why: &str) -> Option<Outcome> {
         match self.open.remove(&test) {
-            Some(mut standing) if standing.red_runs > 0 || standing.retried.is_some() => {
-                standing.shown.take_if(|shown| !shown.status.is_red());
-                self.conclude(test, standing)
+            Some(mut attempts) if attempts.red_runs > 0 || attempts.retried.is_some() => {
+                attempts.shown.take_if(|shown| !shown.status.is_red());
+                self.conclude(test, attempts)
             }
-            Some(Standing { runs, .. }) => {
+            Some(Attempts { runs, .. }) => {
                 let why = format!("{why}, after {runs} run(s) of this test that did not fail");
-                self.unrun(test, Status::NotRun, &why)
+                self.without_running(test, Status::NotRun, &why)
             }
-            None => self.unrun(test, Status::NotRun, why),
+            None => self.without_running(test, Status::NotRun, why),
         }
     }
 

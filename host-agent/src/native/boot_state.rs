@@ -1,4 +1,5 @@
-//! The books of one boot: which jobs it was given, what came of them, and which go back.
+//! Tracks the tests sent to one boot: makes their orders, times them, turns their results into
+//! attempts, and requeues those with no result.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -29,7 +30,7 @@ pub struct Suspended {
 }
 
 /// The boot in progress.
-pub struct Flight<'a> {
+pub struct BootState<'a> {
     /// The jobs that it has been given, by position.
     pub jobs: Vec<Job>,
     /// Its latest orders.
@@ -52,7 +53,7 @@ pub struct Flight<'a> {
     again: Vec<Job>,
 }
 
-impl<'a> Flight<'a> {
+impl<'a> BootState<'a> {
     /// A boot that takes its jobs from the front of `queue`, and has none yet.
     pub fn new(kernel: &'a Kernel, queue: &'a mut VecDeque<Job>, run_id: u32) -> Self {
         Self {
@@ -103,7 +104,7 @@ impl<'a> Flight<'a> {
     }
 
     /// Leaves `time` out of the running test's time.
-    pub fn excuse(&mut self, time: Duration) {
+    pub fn discount(&mut self, time: Duration) {
         if let Some((_, began)) = &mut self.stopwatch {
             *began += time;
         }
@@ -140,7 +141,7 @@ impl<'a> Flight<'a> {
     pub fn next_orders(&mut self, may_batch: bool) {
         let (spans, before) = (&mut self.orders.spans, self.jobs.len());
         spans.clear();
-        let careful = self.queue.front().is_some_and(|job| job.careful);
+        let unbatched = self.queue.front().is_some_and(|job| job.unbatched);
         while let Some(&job) = self.queue.front() {
             let shares = self
                 .jobs
@@ -148,7 +149,7 @@ impl<'a> Flight<'a> {
                 .is_none_or(|first| !first.alone && !job.alone);
             // A state leaves no room for more tests in the same message.
             let follows_state = self.resume.is_some() && before == 0 && !self.jobs.is_empty();
-            if !shares || job.careful != careful || follows_state {
+            if !shares || job.unbatched != unbatched || follows_state {
                 break;
             }
             let first = self.kernel.tests[job.test as usize].index;
@@ -163,7 +164,7 @@ impl<'a> Flight<'a> {
             self.jobs.extend(self.queue.pop_front());
         }
         self.orders.number += u32::from(before > 0);
-        self.orders.batch = !careful && may_batch;
+        self.orders.batch = !unbatched && may_batch;
         self.orders.last = self.queue.is_empty();
         let count = (self.jobs.len() - before) as u32;
         self.transcript.order(count, self.orders.batch);
@@ -171,7 +172,7 @@ impl<'a> Flight<'a> {
 
     /// Turns what the transcript has gained into messages, in the order in which it came. Unless
     /// this `is_last`, an unfinished line waits, so that another machine's output cannot cut it.
-    pub fn harvest(&mut self, is_last: bool) -> Vec<Message> {
+    pub fn take_messages(&mut self, is_last: bool) -> Vec<Message> {
         let records = std::mem::take(&mut self.transcript.records);
         let mut messages = Vec::with_capacity(records.len());
         let (console, mut shown) = (&self.transcript.console, 0);
@@ -190,9 +191,9 @@ impl<'a> Flight<'a> {
             let status = match attempt::judge(test, record.ending, notes) {
                 Some(status) => status,
                 None if job.losses + 1 < MOST_LOSSES => {
-                    let (careful, losses) = (true, job.losses + 1);
+                    let (unbatched, losses) = (true, job.losses + 1);
                     self.again.push(Job {
-                        careful,
+                        unbatched,
                         losses,
                         ..job
                     });
@@ -221,7 +222,7 @@ impl<'a> Flight<'a> {
     }
 
     /// Puts the jobs that have no result back, except the one that was `blamed` for a death.
-    /// Those that may have caused it run carefully: the ones before that, or all if `in_doubt`.
+    /// Those that may have caused it run unbatched: the ones before that, or all if `in_doubt`.
     pub fn requeue(&mut self, blamed: Option<usize>, in_doubt: bool) {
         let unproven = self
             .jobs
@@ -229,8 +230,8 @@ impl<'a> Flight<'a> {
             .enumerate()
             .skip(self.transcript.proven() as usize);
         for (position, &job) in unproven.rev().filter(|(at, _)| Some(*at) != blamed) {
-            let careful = job.careful || in_doubt || Some(position) < blamed;
-            self.queue.push_front(Job { careful, ..job });
+            let unbatched = job.unbatched || in_doubt || Some(position) < blamed;
+            self.queue.push_front(Job { unbatched, ..job });
         }
         self.queue.extend(self.again.drain(..));
     }
