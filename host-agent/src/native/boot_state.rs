@@ -143,10 +143,8 @@ impl<'a> BootState<'a> {
         spans.clear();
         let unbatched = self.queue.front().is_some_and(|job| job.unbatched);
         while let Some(&job) = self.queue.front() {
-            let shares = self
-                .jobs
-                .first()
-                .is_none_or(|first| !first.alone && !job.alone);
+            let first_job = self.jobs.first();
+            let shares = first_job.is_none_or(|first| !first.alone && !job.alone);
             // A state leaves no room for more tests in the same message.
             let follows_state = self.resume.is_some() && before == 0 && !self.jobs.is_empty();
             if !shares || job.unbatched != unbatched || follows_state {
@@ -183,20 +181,13 @@ impl<'a> BootState<'a> {
         };
         for mut record in records {
             messages.extend(show_up_to(record.console_end));
-            let job = self.jobs[record.position as usize];
-            let (test, notes) = (
-                &self.kernel.tests[job.test as usize],
-                &mut record.evidence.notes,
-            );
+            let mut job = self.jobs[record.position as usize];
+            let (test, notes) = (self.test_at(record.position), &mut record.evidence.notes);
             let status = match attempt::judge(test, record.ending, notes) {
                 Some(status) => status,
                 None if job.losses + 1 < MOST_LOSSES => {
-                    let (unbatched, losses) = (true, job.losses + 1);
-                    self.again.push(Job {
-                        unbatched,
-                        losses,
-                        ..job
-                    });
+                    (job.unbatched, job.losses) = (true, job.losses + 1);
+                    self.again.push(job);
                     let notice = format!("the result of {} was damaged; it runs again", test.name);
                     messages.push(Message::Update(Update::Notice(notice)));
                     continue;
@@ -224,11 +215,8 @@ impl<'a> BootState<'a> {
     /// Puts the jobs that have no result back, except the one that was `blamed` for a death.
     /// Those that may have caused it run unbatched: the ones before that, or all if `in_doubt`.
     pub fn requeue(&mut self, blamed: Option<usize>, in_doubt: bool) {
-        let unproven = self
-            .jobs
-            .iter()
-            .enumerate()
-            .skip(self.transcript.proven() as usize);
+        let proven = self.transcript.proven() as usize;
+        let unproven = self.jobs.iter().enumerate().skip(proven);
         for (position, &job) in unproven.rev().filter(|(at, _)| Some(*at) != blamed) {
             let unbatched = job.unbatched || in_doubt || Some(position) < blamed;
             self.queue.push_front(Job { unbatched, ..job });

@@ -60,11 +60,8 @@ pub fn describe(
         Death::Stopped(stop) => format!("{stop} {when}"),
     });
     for (number, mut cpu) in cpus.into_iter().enumerate() {
-        if cpu
-            .stack
-            .first()
-            .is_some_and(|pc| symbols::has_no_frame_yet(elf, pc.wrapping_sub(slide)))
-        {
+        let pc = cpu.stack.first().map(|pc| pc.wrapping_sub(slide));
+        if pc.is_some_and(|pc| symbols::has_no_frame_yet(elf, pc)) {
             cpu.stack.splice(1..1, cpu.caller_at_entry);
         }
         let remarks = match cpu.remarks.join(", ") {

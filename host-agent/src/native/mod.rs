@@ -174,11 +174,8 @@ impl Session<'_> {
                     }
                     Message::Update(update) => updates(update),
                     Message::Outside(evidence) => {
-                        outcomes
-                            .outside(evidence)
-                            .into_iter()
-                            .map(Update::Notice)
-                            .for_each(&mut *updates);
+                        let remarks = outcomes.outside(evidence).into_iter();
+                        remarks.map(Update::Notice).for_each(&mut *updates);
                     }
                     Message::Debugger { socket, slide } => {
                         updates(Update::Notice(self.attach_command(&socket, slide)));
@@ -218,20 +215,14 @@ impl Session<'_> {
         let mut name_counts = HashMap::<&str, u32>::with_capacity(self.tests.len());
         let mut is_chosen = vec![false; self.kernel.tests.len()];
         for &index in self.tests {
-            *name_counts
-                .entry(&self.kernel.tests[index].name)
-                .or_default() += 1;
+            let name = &self.kernel.tests[index].name;
+            *name_counts.entry(name).or_default() += 1;
             is_chosen[index] = true;
         }
         let mut all_differ = name_counts.len() == self.tests.len();
-        // A namesake may have gone to another shard.
-        for (test, _) in self
-            .kernel
-            .tests
-            .iter()
-            .zip(is_chosen)
-            .filter(|(_, is)| !is)
-        {
+        // A test of the same name may have gone to another shard.
+        let tests = self.kernel.tests.iter().zip(is_chosen);
+        for (test, _) in tests.filter(|(_, is_chosen)| !is_chosen) {
             if let Some(count) = name_counts.get_mut(&*test.name) {
                 *count += 1;
                 all_differ = false;
@@ -266,10 +257,8 @@ impl Session<'_> {
             losses: 0,
             retries: 0,
         };
-        std::iter::repeat_n(tests, repeat)
-            .flatten()
-            .map(job)
-            .collect()
+        let runs = std::iter::repeat_n(tests, repeat).flatten();
+        runs.map(job).collect()
     }
 
     fn attach_command(&self, socket: &Path, slide: u64) -> String {

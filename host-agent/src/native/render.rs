@@ -32,11 +32,8 @@ impl Renderer<'_> {
 
     /// The finding in `note`. A replay string in it goes to `replay`.
     pub fn finding(&self, note: Note, test: Option<&Test>, replay: &mut Option<Replay>) -> Finding {
-        let mut message = String::from(if note.kind == NoteKind::Panic {
-            "panicked: "
-        } else {
-            ""
-        });
+        let is_panic = note.kind == NoteKind::Panic;
+        let mut message = String::from(if is_panic { "panicked: " } else { "" });
         let mut place = note.place.map(|Place { file, line }| {
             let file = self.symbols.source_path(&file);
             Place { file, line }
@@ -54,8 +51,8 @@ impl Renderer<'_> {
                     library_place = place
                         .take_if(|it| origin(it) == Origin::Library)
                         .or(library_place);
-                    let mut frames = self.backtrace(&addresses, note.kind == NoteKind::Panic);
-                    if let (NoteKind::Panic, Some(place)) = (note.kind, &place) {
+                    let mut frames = self.backtrace(&addresses, is_panic);
+                    if is_panic && let Some(place) = &place {
                         self.restore_panicking_frame(&mut frames, place);
                     }
                     for alike in frames.chunk_by(|a, b| a == b) {
@@ -97,18 +94,11 @@ impl Renderer<'_> {
 
     /// If `core` was built without frame pointers, the walk skips the function that called it.
     fn restore_panicking_frame(&self, frames: &mut Vec<Frame>, place: &Place) {
-        if frames
-            .iter()
-            .any(|frame| frame.place.as_ref() == Some(place))
+        let innermost = frames.first().map(|frame| &frame.function);
+        if !frames.iter().any(|it| it.place.as_ref() == Some(place))
+            && let Some(found) = self.symbols.frame_at(place)
+            && innermost != Some(&found.function)
         {
-            return;
-        }
-        let is_new = |found: &Frame| {
-            frames
-                .first()
-                .is_none_or(|first| first.function != found.function)
-        };
-        if let Some(found) = self.symbols.frame_at(place).filter(is_new) {
             frames.retain(is_shown);
             frames.insert(0, found);
         }

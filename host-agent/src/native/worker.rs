@@ -3,8 +3,6 @@
 
 use std::collections::VecDeque;
 
-use kharness_protocol::event::NoteKind;
-
 use super::Message;
 use super::attempt::{Attempt, Job};
 use super::crash_diagnosis::{self, Death};
@@ -67,30 +65,18 @@ impl Worker<'_> {
                 send(failed_boots.drain(..).map(Message::Outside).collect());
                 continue;
             }
-            let hung = matches!(
-                boot.died_before_tests,
-                Some(Death::TimedOut(_) | Death::EarlyCrash)
-            );
-            if hung || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
-                send(vec![Message::CannotBoot(
-                    boot.outside,
-                    boot.died_before_tests,
-                )]);
+            let death = boot.died_before_tests;
+            let is_final = matches!(death, Some(Death::TimedOut(_) | Death::EarlyCrash));
+            if is_final || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
+                send(vec![Message::CannotBoot(boot.outside, death)]);
                 return Ok(());
             }
             failed_boots.push(boot.outside);
         }
-        let unexplained = unexplained.map(|note| Evidence {
-            notes: vec![note],
-            ..Evidence::default()
-        });
-        send(
-            failed_boots
-                .into_iter()
-                .chain(unexplained)
-                .map(Message::Outside)
-                .collect(),
-        );
+        let mut last = Evidence::default();
+        last.notes.extend(unexplained);
+        failed_boots.push(last);
+        send(failed_boots.into_iter().map(Message::Outside).collect());
         Ok(())
     }
 
@@ -113,17 +99,13 @@ impl Worker<'_> {
         if options.bisect && attempt.job.retries == 0 {
             let before = boot.get(..attempt.position as usize).unwrap_or_default();
             let finding = self.find_culprit(before, attempt.job);
-            let note = finding.map(|finding| Note::new(NoteKind::Problem, &finding));
+            let note = finding.map(|finding| Note::problem(&format!("bisect: {finding}")));
             attempt.evidence.notes.extend(note);
         }
-        let (job, retry) = (attempt.job, attempt.job.retries < options.retries);
-        if retry {
-            let (alone, retries) = (true, job.retries + 1);
-            queue.push_back(Job {
-                alone,
-                retries,
-                ..job
-            });
+        let mut job = attempt.job;
+        if job.retries < options.retries {
+            (job.alone, job.retries) = (true, job.retries + 1);
+            queue.push_back(job);
         }
         (self.send)(vec![Message::Attempt(attempt)]);
     }
@@ -133,15 +115,10 @@ impl Worker<'_> {
         if self.driver.stop.is_cancelled() {
             return None;
         }
-        let jobs = before.iter().chain([&victim]);
-        let (alone, unbatched) = (false, true);
-        let mut queue = jobs
-            .map(|&job| Job {
-                alone,
-                unbatched,
-                ..job
-            })
-            .collect();
+        let mut queue = VecDeque::from([before, &[victim]].concat());
+        for job in &mut queue {
+            (job.alone, job.unbatched) = (false, true);
+        }
         let mut red = None;
         let mut listen = |messages: Vec<Message>| {
             for message in messages {
@@ -159,11 +136,9 @@ impl Worker<'_> {
     /// Searches for the shortest start of `before` that makes `victim` fail.
     fn find_culprit(&mut self, before: &[Job], victim: Job) -> Option<String> {
         if self.fails_after(&[], victim)? {
-            return Some(
-                "bisect: it fails on a fresh kernel too, so no earlier test is to blame".into(),
-            );
+            return Some("it fails on a fresh kernel too, so no earlier test is to blame".into());
         } else if !self.fails_after(before, victim)? {
-            return Some("bisect: it passes alone and after the same tests, so it is flaky".into());
+            return Some("it passes alone and after the same tests, so it is flaky".into());
         }
         let (mut harmless, mut harmful) = (0, before.len());
         while harmful - harmless > 1 {
@@ -176,10 +151,10 @@ impl Worker<'_> {
         let culprit = *before.get(harmless)?;
         let name = &self.driver.kernel.tests[culprit.test as usize].name;
         Some(match self.fails_after(&[culprit], victim)? {
-            true => format!("bisect: it passes alone, and fails after {name}"),
-            false => format!(
-                "bisect: it passes alone, and fails after {name} together with tests before that"
-            ),
+            true => format!("it passes alone, and fails after {name}"),
+            false => {
+                format!("it passes alone, and fails after {name} together with tests before that")
+            }
         })
     }
 }

@@ -67,12 +67,10 @@ impl<'a> Driver<'a> {
         options: &'a Options,
         stop: &'a Cancel,
     ) -> Self {
+        let fast_reset = machine.fast_reset();
         Self {
+            at_once: fast_reset.is_some_and(|it| it.can_rewrite_request()) && !options.gdb,
             twice: machine.is_noisy(),
-            at_once: machine
-                .fast_reset()
-                .is_some_and(|it| it.can_rewrite_request())
-                && !options.gdb,
             machine,
             slide: 0,
             kernel,

@@ -186,12 +186,10 @@ impl Driver<'_> {
     /// How long the test at `position` may go without progress.
     fn timeout(&self, current: &BootState, position: u32) -> Duration {
         let own = current.test_at(position).timeout();
+        let timeout = own.unwrap_or(self.options.timeout);
         match self.options.gdb {
             true => Duration::MAX,
-            false => scaled(
-                own.unwrap_or(self.options.timeout),
-                self.options.timeout_scale,
-            ),
+            false => scaled(timeout, self.options.timeout_scale),
         }
     }
 

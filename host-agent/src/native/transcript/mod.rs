@@ -29,9 +29,10 @@ pub struct Hello {
 }
 
 /// Where the boot is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     /// No hello yet.
+    #[default]
     Booting,
     /// The kernel has no orders, or has not taken the last ones yet.
     Waiting,
@@ -94,6 +95,7 @@ pub struct Restart {
 }
 
 /// The transcript of one boot.
+#[derive(Default)]
 pub struct Transcript {
     /// Where the boot is.
     pub state: State,
@@ -132,25 +134,8 @@ impl Transcript {
     /// The transcript of a kernel whose request block is linked at `anchor`.
     pub fn new(anchor: u64) -> Self {
         Self {
-            state: State::Booting,
-            hello: None,
-            records: Vec::new(),
-            console: Vec::new(),
-            outside: Evidence::default(),
-            progress: 0,
-            requests: 0,
-            ticks_in_doubt: false,
-            restart: None,
-            resumed: None,
             anchor,
-            batch: false,
-            ordered: 0,
-            proven: 0,
-            guess: 0,
-            red: 0,
-            lost: Vec::new(),
-            evidence: BTreeMap::new(),
-            open: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
