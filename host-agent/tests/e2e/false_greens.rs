@@ -129,7 +129,10 @@ fn an_image_of_a_newer_protocol_is_refused() {
     std::fs::write(&newer, bytes).unwrap();
     run(newer.path(), &[])
         .exits(2)
-        .says("protocol version 2")
+        .says(&format!(
+            "protocol version {}",
+            kharness_protocol::VERSION + 1
+        ))
         .says("update the agent");
 }
 
