@@ -26,6 +26,7 @@ mod machine;
 mod native;
 mod os;
 mod outcome;
+mod plain_text;
 #[cfg(feature = "cli")]
 mod policy;
 mod report;

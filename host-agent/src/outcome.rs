@@ -190,6 +190,11 @@ impl Outcome {
         }
     }
 
+    /// Whether this stands for a fault of the run, and not for a test.
+    pub fn is_run_entry(&self) -> bool {
+        self.name == RUN && self.status.is_red()
+    }
+
     /// The failed entry for a fault that belongs to no test.
     pub fn run_failure(message: impl Into<String>) -> Self {
         let mut outcome = Self::new(RUN, RUN, Status::Failed);

@@ -27,7 +27,7 @@ const AGENT: Rules = Rules {
         "machine",
         "bazel config disk image symbols uefi",
         "os",
-        "clipped error outcome shell",
+        "clipped error outcome plain_text shell",
     ],
     independent_children: None,
     operating_system: Some("os"),

@@ -9,7 +9,7 @@ use super::reports::{ReportArgs, Reports};
 use super::terminal::Style;
 use crate::bazel::Selection;
 use crate::config::value::seconds;
-use crate::console::{self, simulator};
+use crate::console::{self, zephyr_simulator};
 use crate::error::Result;
 use crate::machine::Stop;
 use crate::machine::process::Process;
@@ -63,14 +63,13 @@ fn execute(args: Args, reports: &mut Reports) -> Result<Option<Stop>> {
     // ZTest always ends the simulator. An application with a signature of its own may not.
     options.must_exit = args.native_sim && options.success_signature.is_none();
     if options.must_exit {
-        options
-            .linger
-            .get_or_insert(SIMULATOR_LINGER.max(options.timeout));
+        let linger = SIMULATOR_LINGER.max(options.timeout);
+        options.linger.get_or_insert(linger);
     }
 
     let (mut command, selection) = (args.command, Selection::from_environment()?);
     if args.native_sim && selection.narrows() {
-        match simulator::selected_tests(&command, &selection, options.boot_timeout)? {
+        match zephyr_simulator::selected_tests(&command, &selection, options.boot_timeout)? {
             Some(tests) if tests.is_empty() => {
                 reports.allow_empty();
                 return Ok(None);

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use super::terminal::write_title;
 use crate::outcome::{Outcome, Status};
+use crate::plain_text::GUTTER;
 use crate::report::github;
-use crate::report::text::{GUTTER, headline, inline, located, quote};
-use crate::report::verdict::{count_of, is_run_entry};
+use crate::report::text::{headline, inline, located, quote};
+use crate::report::verdict::count_of;
 
 /// Past this many bytes, failures are repeated without their logs, and past twice it only counted.
 const MAX_BYTES: usize = 2 << 20;
@@ -44,7 +45,7 @@ impl FailureSummary {
         }
         self.flaky_count += u64::from(outcome.status == Status::Flaky);
         self.annotate(outcome);
-        let spent = if is_run_entry(outcome) {
+        let spent = if outcome.is_run_entry() {
             0
         } else {
             self.failures.len()

@@ -68,7 +68,7 @@ fn print_error(error: &Error) {
     let (first, rest) = cause.split_once('\n').unwrap_or((cause, ""));
     let red = AnsiColor::Red.on_default().bold();
     let mut message = format!("{red}error{red:#}: {}\n", text::inline(first));
-    text::quote(&mut message, text::GUTTER, rest);
+    text::quote(&mut message, crate::plain_text::GUTTER, rest);
     let mut lead = "  help: ";
     for line in help.lines() {
         message.extend([lead, &text::inline(line), "\n"]);

@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn decode(mut log: File, options: &Options, updates: &mut dyn FnMut(Update)) -> io::Result<()> {
-    let (mut decoder, mut buffer) = (Decoder::new(options), vec![0; 64 * 1024]);
+    let (mut decoder, mut buffer) = (Decoder::new(options, updates), vec![0; 64 * 1024]);
     let ending = loop {
         if os::interrupted() {
             break Ending::Interrupted;
@@ -92,10 +92,9 @@ fn decode(mut log: File, options: &Options, updates: &mut dyn FnMut(Update)) -> 
             if count == 0 {
                 break Ending::EndOfLog;
             }
-            updates(Update::Console(buffer[..count].to_vec()));
-            decoder.feed(&buffer[..count], updates);
+            decoder.feed(&buffer[..count]);
         }
     };
-    decoder.finish(ending, false, updates);
+    decoder.finish(ending, false);
     Ok(())
 }

@@ -13,7 +13,8 @@ use super::libtest_json::JsonEvents;
 use super::libtest_results::Counts;
 use super::reports::ReportArgs;
 use crate::outcome::{Finding, FindingKind, Outcome, Status, Summary};
-use crate::report::text::{self, GUTTER, headline, inline, located, quote};
+use crate::plain_text::GUTTER;
+use crate::report::text::{self, headline, inline, located, quote};
 use crate::report::verdict::{Entry, count_of};
 
 /// A console line is broken after this many bytes.

@@ -6,7 +6,7 @@
 
 use regex::bytes::Match;
 
-use super::lines::{is_quoted, patterns, unstamped};
+use super::lines::{is_quoted, patterns, without_timestamp};
 
 /// How sure it is that a line reports a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,7 +136,7 @@ pub(super) fn fault_in(line: &str) -> Option<Fault> {
         return Some(Fault::Report);
     }
     // In TAP this is a comment.
-    if unstamped(line).trim_ascii_start().starts_with("# ") {
+    if without_timestamp(line).trim_ascii_start().starts_with("# ") {
         return None;
     }
     // The limit keeps the time for a line that is full of such words linear.
@@ -171,19 +171,15 @@ fn judge_word(line: &str, found: Match) -> Option<Fault> {
 pub(super) fn fatal_line(log: &str) -> Option<&str> {
     let first = |fault| log.lines().find(|line| fault_in(line) == Some(fault));
     let line = first(Fault::Report).or_else(|| first(Fault::Mention))?;
-    Some(unstamped(line).trim())
+    Some(without_timestamp(line).trim())
 }
 
 /// Whether `line` is the panic of a Linux that was built only for its tests, and has no program to run.
 pub(super) fn is_linux_without_init(line: &str) -> bool {
-    const REASONS: [&str; 5] = [
-        "VFS: Unable to mount root",
-        "No working init",
-        "No init found",
-        "failed (error -2)",
-        "init! exitcode=0x00000000",
-    ];
-    line.contains(LINUX_PANIC) && REASONS.iter().any(|reason| line.contains(reason))
+    patterns! {
+        REASON = r"VFS: Unable to mount root|No (working init|init found)|failed \(error -2\)|init! exitcode=0x0{8}";
+    }
+    line.contains(LINUX_PANIC) && REASON.is_match(line.as_bytes())
 }
 
 /// Whether `line` could be a kernel's word that it is about to reset the machine.
@@ -197,5 +193,7 @@ pub(super) fn announces_reset(line: &str) -> bool {
 /// Whether the kernel prints nothing more of its tests after `line`.
 pub(super) fn announces_halt(line: &str) -> bool {
     line.ends_with(": Halting system")
-        || unstamped(line).trim_ascii_start().starts_with(LINUX_PANIC)
+        || without_timestamp(line)
+            .trim_ascii_start()
+            .starts_with(LINUX_PANIC)
 }

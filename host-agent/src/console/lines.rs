@@ -1,9 +1,10 @@
-//! Console bytes as lines of plain text, in bounded memory, and the timestamps before them.
+//! Splits console bytes into lines of plain text, in bounded memory, and takes a line apart: its
+//! timestamps, its log prefix and its words.
 
 use std::ops::Range;
 
 use crate::clipped::Clipped;
-use crate::report::text::plain;
+use crate::plain_text::plain;
 
 /// Below what [`Clipped`] keeps whole, so a line reads the same however its bytes arrive.
 const SHORT: usize = 32 * 1024;
@@ -32,11 +33,11 @@ impl Lines {
             };
             match str::from_utf8(line) {
                 Ok(line) if self.unfinished.is_empty() && line.len() < SHORT => {
-                    tidy(line, &mut each)
+                    emit(line, &mut each)
                 }
                 _ => {
                     self.unfinished.push(line);
-                    tidy_gathered(&mut self.unfinished, &mut each);
+                    emit_gathered(&mut self.unfinished, &mut each);
                 }
             }
         }
@@ -46,22 +47,22 @@ impl Lines {
     /// Hands on a last line that has no line end.
     pub fn flush(&mut self, mut each: impl FnMut(&str)) {
         if !self.unfinished.is_empty() {
-            tidy_gathered(&mut self.unfinished, &mut each);
+            emit_gathered(&mut self.unfinished, &mut each);
         }
     }
 }
 
 /// The mark of a cut must not split the line, or its tail could pose as a line of its own.
-fn tidy_gathered(line: &mut Clipped, each: &mut impl FnMut(&str)) {
-    tidy(&line.take().replace('\n', " "), each);
+fn emit_gathered(line: &mut Clipped, each: &mut impl FnMut(&str)) {
+    emit(&line.take().replace('\n', " "), each);
 }
 
-fn tidy(line: &str, each: &mut impl FnMut(&str)) {
+fn emit(line: &str, each: &mut impl FnMut(&str)) {
     each(plain(line.trim_start_matches('\u{feff}')).trim_ascii_end());
 }
 
 /// `line` without the timestamps and numbered tags in front: `[ 1.5][ T1] `, `<6>`, `12:00:01 `.
-pub(super) fn unstamped(mut line: &str) -> &str {
+pub(super) fn without_timestamp(mut line: &str) -> &str {
     loop {
         let bytes = line.as_bytes();
         let end = match bytes.first() {
@@ -86,7 +87,7 @@ pub(super) fn unstamped(mut line: &str) -> &str {
 
 /// A kernel's message that broke into the middle of `line`, from its timestamp on.
 pub(super) fn interleaved_message(line: &str) -> Option<&str> {
-    let line = unstamped(line);
+    let line = without_timestamp(line);
     let mut tails = memchr::memchr_iter(b'[', line.as_bytes()).map(|at| &line[at..]);
     tails.find(|tail| {
         number(tail[1..].trim_ascii_start()).is_some_and(|(_, rest)| rest.starts_with(['.', ':']))
@@ -100,7 +101,7 @@ pub(super) fn without_prefix(mut line: &str, words: usize) -> Option<&str> {
         // Behind a shorter prefix than usual, `not ok` must not become `ok`.
         line = Some(rest).filter(|_| !word.ends_with("not"))?;
     }
-    (words > 0).then(|| unstamped(line))
+    (words > 0).then(|| without_timestamp(line))
 }
 
 /// The decimal number that `text` starts with, and the rest.

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::os::{Capture, Child, unstartable};
 
 /// How much of the end of its standard error is shown.
-const COMPLAINTS: u64 = 4096;
+const STDERR_SHOWN: u64 = 4096;
 
 enum Source {
     Line(UserCommand),
@@ -69,11 +69,9 @@ impl CommandMachine {
             return Ok(());
         };
         let program = command.get_program().to_owned();
-        let spawned = tempfile::tempfile().and_then(|complaints| {
-            command
-                .stdin(Stdio::piped())
-                .stderr(complaints.try_clone()?);
-            Ok((Child::spawn(command, Capture::Stdout)?, complaints))
+        let spawned = tempfile::tempfile().and_then(|stderr| {
+            command.stdin(Stdio::piped()).stderr(stderr.try_clone()?);
+            Ok((Child::spawn(command, Capture::Stdout)?, stderr))
         });
         self.running = Some(spawned.map_err(|error| unstartable(&program, &error))?);
         Ok(())
@@ -97,10 +95,7 @@ impl Machine for CommandMachine {
         self.image
             .iter()
             .try_for_each(|image| image.write(request))?;
-        self.commands
-            .flash
-            .iter()
-            .try_for_each(|flash| flash.run(self.image()))?;
+        self.commands.flash(self.image())?;
         self.spawn()
     }
 
@@ -132,7 +127,7 @@ impl Machine for CommandMachine {
         if let Some((_, file)) = &mut self.running {
             let start = file
                 .metadata()
-                .map_or(0, |file| file.len().saturating_sub(COMPLAINTS));
+                .map_or(0, |file| file.len().saturating_sub(STDERR_SHOWN));
             let _ = file
                 .seek(io::SeekFrom::Start(start))
                 .and_then(|_| file.read_to_end(&mut text));

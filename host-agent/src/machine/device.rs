@@ -26,6 +26,11 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
+    /// Writes `image` to the device, if there is a command for that.
+    pub fn flash(&self, image: Option<&Path>) -> Result<()> {
+        self.flash.iter().try_for_each(|flash| flash.run(image))
+    }
+
     /// Its failure changes no verdict: the device may be off already.
     pub fn stop(&self, image: Option<&Path>) {
         self.stop.iter().for_each(|stop| stop.clean_up(image));
@@ -153,14 +158,13 @@ impl ImageCopy {
     /// A place for a copy of `image`, which holds `kernel` if it is ours.
     pub fn of(image: &Image, kernel: Option<&Kernel>) -> Result<Self> {
         let original = &image.path;
-        let folder = TempDir::with_prefix("kharness-image-").map_err(|e| uncopied(original, e))?;
-        let path = std::path::absolute(folder.path()).map_err(|e| uncopied(original, e))?;
+        let folder =
+            TempDir::with_prefix("kharness-image-").map_err(|e| cannot_copy(original, e))?;
+        let path = std::path::absolute(folder.path()).map_err(|e| cannot_copy(original, e))?;
         Ok(Self {
             original: original.to_owned(),
             contents: os::path_of(&image.file),
-            blocks: kernel
-                .map(|kernel| kernel.blocks.clone())
-                .unwrap_or_default(),
+            blocks: kernel.map_or_else(Vec::new, |kernel| kernel.blocks.clone()),
             path: path.join(original.file_name().unwrap_or("image".as_ref())),
             _folder: folder,
         })
@@ -185,11 +189,11 @@ impl ImageCopy {
             let mut bodies = self.blocks.iter().map(|block| block + BODY_OFFSET as u64);
             bodies.try_for_each(|offset| copy.write_all_at(request, offset))
         };
-        copy().map_err(|error| uncopied(&self.original, error))
+        copy().map_err(|error| cannot_copy(&self.original, error))
     }
 }
 
-fn uncopied(image: &Path, error: std::io::Error) -> Error {
+fn cannot_copy(image: &Path, error: std::io::Error) -> Error {
     let cause = format!("cannot copy {}: {error}", image.display());
     Error::cannot_run(cause, "check the path, and that TMPDIR has room")
 }

@@ -11,9 +11,9 @@ use crate::error::{Error, Result};
 use crate::os::{self, Deadline};
 
 /// How long a USB port may be gone, as it is while some boards reset.
-const ABSENCE: Duration = Duration::from_secs(5);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A line that is quiet for this long holds nothing more from before a reset.
-const SETTLED: Duration = Duration::from_millis(50);
+const QUIET_TIME: Duration = Duration::from_millis(50);
 
 pub(super) struct SerialMachine {
     path: PathBuf,
@@ -77,30 +77,23 @@ impl SerialMachine {
         Ok(())
     }
 
-    fn flash(&self) -> Result<()> {
-        self.commands
-            .flash
-            .iter()
-            .try_for_each(|flash| flash.run(self.image()))
-    }
-
-    /// Drops what an earlier life of the board has sent.
-    fn settle(&mut self) -> Result<()> {
+    /// Drops what the board sent before its reset.
+    fn drain_until_quiet(&mut self) -> Result<()> {
         self.unsent.clear();
-        let patience = Deadline::after(20 * SETTLED);
-        while self.read(&mut [0; 4096], SETTLED)? != Reading::Quiet && !patience.has_passed() {}
+        let deadline = Deadline::after(20 * QUIET_TIME);
+        while self.read(&mut [0; 4096], QUIET_TIME)? != Reading::Quiet && !deadline.has_passed() {}
         Ok(())
     }
 
     /// Drops what came while the board was flashed: a flash tool may let the old firmware run once
     /// more. The new firmware may be printing already, so this does not wait for a quiet line.
     fn drop_output_of_old_firmware(&mut self) -> Result<()> {
-        let deadline = Deadline::after(SETTLED);
+        let deadline = Deadline::after(QUIET_TIME);
         while let Reading::Bytes(count) = self.read(&mut [0; 4096], Duration::ZERO)? {
             self.dropped += count;
             // Once the port's buffer was full, older bytes may still wait behind it.
             if self.dropped >= 4000 || deadline.has_passed() {
-                return self.settle();
+                return self.drain_until_quiet();
             }
         }
         Ok(())
@@ -146,7 +139,7 @@ impl Machine for SerialMachine {
             .iter()
             .try_for_each(|image| image.write(request))?;
         if self.commands.reset.is_some() {
-            self.flash()?;
+            self.commands.flash(self.image())?;
             self.port = Err(Instant::now());
         }
         self.reset()?;
@@ -155,11 +148,11 @@ impl Machine for SerialMachine {
     }
 
     fn reset(&mut self) -> Result<()> {
-        self.settle()?;
+        self.drain_until_quiet()?;
         match &self.commands.reset {
             Some(reset) => reset.run(self.image())?,
             None => {
-                self.flash()?;
+                self.commands.flash(self.image())?;
                 // Our own kernel's frames carry the run's id, so no other firmware's can count.
                 if self.image.is_some() && self.is_foreign {
                     self.drop_output_of_old_firmware()?;
@@ -175,7 +168,7 @@ impl Machine for SerialMachine {
         if let Err(since) = self.port {
             match self.open() {
                 Ok(port) => self.port = Ok(port),
-                Err(error) if since.elapsed() > ABSENCE => return Err(error),
+                Err(error) if since.elapsed() > RECONNECT_TIMEOUT => return Err(error),
                 Err(_) => {}
             }
         }
@@ -185,7 +178,7 @@ impl Machine for SerialMachine {
                 Err(_) => self.port = Err(Instant::now()),
             }
         }
-        std::thread::sleep(timeout.min(SETTLED));
+        std::thread::sleep(timeout.min(QUIET_TIME));
         Ok(Reading::Quiet)
     }
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
 
-use super::text::{headline, located, plain, plain_lines};
+use super::text::{headline, located, plain_lines};
 use crate::outcome::{Outcome, Status};
+use crate::plain_text::plain;
 
 /// Where each category's cases lie in the spool. Categories may arrive mixed.
 #[derive(Default)]

@@ -2,8 +2,9 @@
 
 use std::io::{self, Read, Write};
 
-use super::text::{GUTTER, headline, inline, located, quote};
+use super::text::{headline, inline, located, quote};
 use crate::outcome::{Outcome, Status};
+use crate::plain_text::GUTTER;
 
 pub(super) fn write_test(out: &mut impl Write, number: u64, outcome: &Outcome) -> io::Result<()> {
     let (result, directive) = match outcome.status {

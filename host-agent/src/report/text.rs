@@ -3,34 +3,7 @@
 use std::borrow::Cow;
 
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
-
-/// What stands before each line of a kernel's text. Nothing behind it counts as a result.
-pub const GUTTER: &str = "  | ";
-
-/// One line without its escape sequences, and with any other control character spelled out.
-pub fn plain(line: &str) -> Cow<'_, str> {
-    let printable = |all, byte| all & matches!(byte, b' '..=b'~');
-    if line.bytes().fold(true, printable) {
-        return line.into();
-    }
-    let mut plain = String::with_capacity(line.len());
-    for part in anstream::adapter::strip_str(line.trim_matches('\r')) {
-        for character in part.chars() {
-            if is_hazard(character) {
-                plain.extend(character.escape_default());
-            } else {
-                plain.push(character);
-            }
-        }
-    }
-    plain.into()
-}
-
-/// Controls, line separators, marks that reorder a line, and what XML forbids.
-fn is_hazard(character: char) -> bool {
-    character != '\t' && character.is_control()
-        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-}
+use crate::plain_text::plain;
 
 /// Each line of `text`, [`plain`]. An escape sequence that never ends hides one line at most.
 pub fn plain_lines(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
@@ -54,7 +27,7 @@ pub fn resembles_summary(line: &str) -> bool {
     line.contains("===") && line.contains(" passed")
 }
 
-/// A name or reason that is fit to stand inside a line of ours, outside the [`GUTTER`].
+/// A name or reason that is fit to stand inside a line of ours, outside the [`crate::plain_text::GUTTER`].
 pub fn inline(text: &str) -> Cow<'_, str> {
     let text = inert(text);
     if resembles_summary(&text) {

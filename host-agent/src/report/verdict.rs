@@ -2,7 +2,7 @@
 
 use super::text::shorten;
 use crate::error::exit;
-use crate::outcome::{BUCKETS, Bucket, Finding, Outcome, RUN, Status, Summary};
+use crate::outcome::{BUCKETS, Bucket, Finding, Outcome, Status, Summary};
 
 /// The category of the entries for tests that a summary line counts but does not name.
 pub const UNNAMED: &str = "(unnamed)";
@@ -88,7 +88,7 @@ impl Verdict {
             outcome.findings.insert(0, Finding::problem(message));
         }
         let tests = unnamed.unwrap_or(1);
-        if is_run_entry(&outcome) {
+        if outcome.is_run_entry() {
             self.run_failed = true;
         } else {
             self.ended += u64::from(tests);
@@ -106,7 +106,7 @@ impl Verdict {
         };
         let findings = outcome.findings.iter().map(|f| f.message.len());
         *spent = spent.saturating_add(outcome.log.len() + findings.sum::<usize>());
-        if *spent > share && !is_run_entry(outcome) {
+        if *spent > share && !outcome.is_run_entry() {
             shorten(&mut outcome.log, excerpt);
             for finding in &mut outcome.findings {
                 shorten(&mut finding.message, EXCERPT);
@@ -154,11 +154,6 @@ impl Verdict {
             (false, false) => exit::PASSED,
         }
     }
-}
-
-/// Whether `outcome` stands for a fault of the run, and not for a test.
-pub fn is_run_entry(outcome: &Outcome) -> bool {
-    outcome.name == RUN && outcome.status.is_red()
 }
 
 /// "1 test" or "N tests".

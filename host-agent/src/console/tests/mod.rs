@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::outcome::{Outcome, Status};
+use crate::outcome::{Outcome, Status, Update};
 use crate::report::verdict::Verdict;
 
 const ZTEST: &str = "\
@@ -83,9 +83,9 @@ fn decode_in(pieces: &mut dyn Iterator<Item = &[u8]>, options: &Options) -> Vec<
         Update::Unnamed(summary) => entries.extend(verdict.record_unnamed(summary)),
         _ => {}
     };
-    let mut decoder = Decoder::new(options);
-    pieces.for_each(|piece| decoder.feed(piece, &mut updates));
-    decoder.finish(Ending::EndOfLog, false, &mut updates);
+    let mut decoder = Decoder::new(options, &mut updates);
+    pieces.for_each(|piece| decoder.feed(piece));
+    decoder.finish(Ending::EndOfLog, false);
     entries.extend(verdict.conclude(false));
     entries.into_iter().map(|entry| entry.outcome).collect()
 }

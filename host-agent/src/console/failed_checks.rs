@@ -1,6 +1,6 @@
 //! Finds the failed checks in a test's log, each with its source line.
 
-use super::lines::{after, number, unstamped};
+use super::lines::{after, number, without_timestamp};
 use crate::outcome::{Finding, Place};
 
 /// The checks that `log` shows as failed, in ZTest's and KUnit's words, each with its explanation.
@@ -8,7 +8,10 @@ pub(super) fn failed_checks(log: &str) -> Vec<Finding> {
     const MOST: usize = 20;
     const MOST_LINES: usize = 6;
     let mut findings = Vec::new();
-    let mut lines = log.lines().map(|line| unstamped(line).trim()).peekable();
+    let mut lines = log
+        .lines()
+        .map(|line| without_timestamp(line).trim())
+        .peekable();
     while findings.len() < MOST
         && let Some(line) = lines.next()
     {

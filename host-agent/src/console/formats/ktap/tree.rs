@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::console::transcript::{Ending, LONGEST_SUITE, Transcript};
+use crate::console::ending::Ending;
+use crate::console::formats::LONGEST_SUITE;
+use crate::console::reporter::Reporter;
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
 
 /// The category of a test that has no parent.
@@ -93,7 +95,7 @@ impl Tree {
         hashes: usize,
         name: &str,
         announced: Option<String>,
-        out: &mut Transcript,
+        out: &mut Reporter,
     ) -> Option<Level> {
         if self.root().is_none_or(|root| root.column > column) {
             self.levels.insert(0, Level::at(column, hashes));
@@ -128,7 +130,7 @@ impl Tree {
         &mut self,
         number: Option<u32>,
         any_order: bool,
-        out: &mut Transcript,
+        out: &mut Reporter,
     ) -> u32 {
         let Some(top) = self.levels.last_mut() else {
             return 1;
@@ -153,8 +155,8 @@ impl Tree {
     }
 
     /// Drops every level without blaming a test, since the run begins again after a reboot.
-    pub fn restart(&mut self, out: &mut Transcript) {
-        self.settle(out);
+    pub fn restart(&mut self, out: &mut Reporter) {
+        self.report_last(out);
         while let Some(top) = self.levels.last_mut() {
             top.name
                 .get_or_insert_with(|| "(before the reboot)".to_owned());
@@ -164,7 +166,7 @@ impl Tree {
     }
 
     /// Reports the tests from the one after `before` up to `last` as not run.
-    fn add_missing(&mut self, before: u32, last: u32, why: &str, out: &mut Transcript) {
+    fn add_missing(&mut self, before: u32, last: u32, why: &str, out: &mut Reporter) {
         let tests = last - before;
         let named = tests.min(MOST_MISSING - self.missing);
         self.missing += named;
@@ -180,14 +182,14 @@ impl Tree {
     }
 
     /// Adds a test to the top level.
-    fn add(&mut self, outcome: Outcome, out: &mut Transcript) {
+    fn add(&mut self, outcome: Outcome, out: &mut Reporter) {
         if outcome.status.is_red() {
             self.levels.iter_mut().for_each(|level| level.red = true);
         }
         self.pass_up(outcome, self.depth(), out);
     }
 
-    /// Keeps the test of a result line until [`Self::settle`], since a YAML block may follow.
+    /// Keeps the test of a result line until [`Self::report_last`], since a YAML block may follow.
     pub fn keep(&mut self, outcome: Outcome) {
         self.last = Some(outcome);
     }
@@ -198,15 +200,15 @@ impl Tree {
         }
     }
 
-    /// Sends the last outcome on its way.
-    pub fn settle(&mut self, out: &mut Transcript) {
+    /// Reports the last outcome, once no YAML block can follow.
+    pub fn report_last(&mut self, out: &mut Reporter) {
         if let Some(outcome) = self.last.take() {
             self.add(outcome, out);
         }
     }
 
     /// Puts the names of the outer `depth` levels before an outcome's, as far as they are known.
-    fn pass_up(&mut self, mut outcome: Outcome, depth: usize, out: &mut Transcript) {
+    fn pass_up(&mut self, mut outcome: Outcome, depth: usize, out: &mut Reporter) {
         for index in (1..depth).rev() {
             if self.levels[index].name.is_none() && self.held_bytes > MOST_HELD {
                 let number = self.levels[index - 1].results.saturating_add(1);
@@ -228,7 +230,7 @@ impl Tree {
         out.report(outcome);
     }
 
-    fn release(&mut self, index: usize, out: &mut Transcript) {
+    fn release(&mut self, index: usize, out: &mut Reporter) {
         for outcome in std::mem::take(&mut self.levels[index].held) {
             self.held_bytes -= size_of_held(&outcome);
             self.pass_up(outcome, index + 1, out);
@@ -242,7 +244,7 @@ impl Tree {
         mut level: Level,
         name: &str,
         status: Status,
-        out: &mut Transcript,
+        out: &mut Reporter,
     ) -> bool {
         level.name.get_or_insert_with(|| name.to_owned());
         if status == Status::Skipped {
@@ -260,7 +262,7 @@ impl Tree {
     }
 
     /// Closes the levels right of `column`, whose parents never had a result.
-    pub fn abandon_deeper_than(&mut self, column: usize, out: &mut Transcript) {
+    pub fn abandon_deeper_than(&mut self, column: usize, out: &mut Reporter) {
         let mut blame = Some(Ending::MovedOn);
         while matches!(&self.levels[..], [_, .., top] if top.column > column) {
             self.abandon_top(&mut blame, out);
@@ -268,8 +270,8 @@ impl Tree {
     }
 
     /// Closes every level. `running` is the name of the next test, if it is known.
-    pub fn finish(&mut self, running: Option<String>, ending: Ending, out: &mut Transcript) {
-        self.settle(out);
+    pub fn finish(&mut self, running: Option<String>, ending: Ending, out: &mut Reporter) {
+        self.report_last(out);
         let mut blame = Some(ending);
         if let Some(name) = running {
             self.count_result(None, false, out);
@@ -285,7 +287,7 @@ impl Tree {
             ..
         }) = self.levels.pop()
         {
-            let mut outcome = out.claim("(all tests)".into(), NO_SUITE.into(), Status::Skipped);
+            let mut outcome = out.outcome("(all tests)".into(), NO_SUITE.into(), Status::Skipped);
             outcome
                 .findings
                 .push(Finding::new(FindingKind::Reason, reason));
@@ -293,7 +295,7 @@ impl Tree {
         }
     }
 
-    fn abandon_top(&mut self, blame: &mut Option<Ending>, out: &mut Transcript) {
+    fn abandon_top(&mut self, blame: &mut Option<Ending>, out: &mut Reporter) {
         let [.., parent, top] = &mut self.levels[..] else {
             return;
         };
@@ -307,8 +309,8 @@ impl Tree {
         self.blame(name, blame, out);
     }
 
-    /// Pins an ending on the test that was running. Only one test takes the blame.
-    fn blame(&mut self, name: String, blame: &mut Option<Ending>, out: &mut Transcript) -> bool {
+    /// Reports `name` as cut short by the ending in `blame`, unless another test already was.
+    fn blame(&mut self, name: String, blame: &mut Option<Ending>, out: &mut Reporter) -> bool {
         let Some(ending) = blame.take() else {
             return false;
         };
@@ -317,8 +319,8 @@ impl Tree {
         true
     }
 
-    /// Reports all that the top level holds, and each test that its plan still owes.
-    fn check_plan(&mut self, blame: &mut Option<Ending>, out: &mut Transcript) {
+    /// Reports all that the top level holds, and each planned test that has no result.
+    fn check_plan(&mut self, blame: &mut Option<Ending>, out: &mut Reporter) {
         let Some(top) = self.levels.last_mut() else {
             return;
         };

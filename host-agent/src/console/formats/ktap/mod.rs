@@ -1,19 +1,22 @@
 //! KTAP and TAP, nested, as KUnit and kselftest print them.
 //!
-//! The leaves are the tests. A parent is reported only for a failure that none of its leaves shows.
+//! A result with subtests is a *parent*, and one without is a test. A parent gets an entry of its
+//! own only for a failure that none of its tests shows.
 
 mod syntax;
 mod tree;
 
-use super::crash_patterns::fatal_line;
-use super::lines::{unstamped, without_prefix};
-use super::transcript::{Dialect, Ending, Format, Standing, Transcript};
+use crate::console::crash_patterns::fatal_line;
+use crate::console::ending::Ending;
+use crate::console::formats::{Format, Parser, Progress};
+use crate::console::lines::{without_prefix, without_timestamp};
+use crate::console::reporter::Reporter;
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
 use syntax::{Line, Meaning, Says};
 use tree::{Level, Tree};
 
 pub(super) const FORMAT: Format = Format {
-    begun_by: |line, loosely| Some(Box::new(Ktap::begun_by(line, loosely)?)),
+    begun_by: |line, may_be_noise| Some(Box::new(Ktap::begun_by(line, may_be_noise)?)),
     is_failure: syntax::is_failure,
 };
 
@@ -40,9 +43,9 @@ pub(super) struct Ktap {
 }
 
 impl Ktap {
-    /// A decoder for the output that `line` begins. With `loosely`, no version line is needed.
-    pub fn begun_by(line: &str, loosely: bool) -> Option<Self> {
-        let bare = unstamped(line);
+    /// A decoder for the output that `line` begins. With `may_be_noise`, no version line is needed.
+    pub fn begun_by(line: &str, may_be_noise: bool) -> Option<Self> {
+        let bare = without_timestamp(line);
         let begins = match syntax::read(line, 0) {
             Some(Line { hashes: 1.., .. }) => false,
             Some(Line {
@@ -57,7 +60,7 @@ impl Ktap {
                         number: Some(1), ..
                     },
                 ..
-            }) => loosely,
+            }) => may_be_noise,
             _ if bare.contains("TAP version ") => {
                 let (before, _) = bare.rsplit_once("TAP version ")?;
                 let before = before.strip_suffix('K').unwrap_or(before);
@@ -92,7 +95,7 @@ impl Ktap {
         let Some(column) = self.after_result else {
             return false;
         };
-        let line = unstamped(line);
+        let line = without_timestamp(line);
         let line = without_prefix(line, self.prefix_words).unwrap_or(line);
         let text = line.trim_ascii_start();
         if !self.in_yaml
@@ -112,7 +115,7 @@ impl Ktap {
     }
 
     /// Opens a level for a version line, a subtest's name or a plan, unless it heads the last one.
-    fn heading(&mut self, line: &Line, out: &mut Transcript) -> bool {
+    fn heading(&mut self, line: &Line, out: &mut Reporter) -> bool {
         self.tree.abandon_deeper_than(line.column, out);
         self.after_result = None;
         // A kselftest script may run several programs, each with a plan of its own.
@@ -185,7 +188,7 @@ impl Ktap {
         true
     }
 
-    fn result(&mut self, line: &Line, number: Option<u32>, meaning: Meaning, out: &mut Transcript) {
+    fn result(&mut self, line: &Line, number: Option<u32>, meaning: Meaning, out: &mut Reporter) {
         let Meaning {
             name,
             mut status,
@@ -242,25 +245,25 @@ impl Ktap {
                 _ => {}
             }
         }
-        let mut outcome = out.claim(name, String::new(), status);
+        let mut outcome = out.outcome(name, String::new(), status);
         explain(&mut outcome, finding);
         self.tree.keep(outcome);
     }
 
-    fn end_document(&mut self, ending: Ending, out: &mut Transcript) {
+    fn end_document(&mut self, ending: Ending, out: &mut Reporter) {
         let planless = self.tree.root().is_some_and(|root| root.plan.is_none());
         let had_results =
             self.tree.root().is_some_and(|root| root.results > 0) || self.tree.depth() > 1;
         let cut_off = matches!(ending, Ending::TimedOut(_) | Ending::Dismissed);
-        let at_rest = self.standing() == Standing::Resting;
+        let at_rest = self.progress() == Progress::MayContinue;
         self.tree.finish(self.announced.take(), ending, out);
         if planless && at_rest && cut_off {
             out.problem(format!(
                 "{ending}, and no plan says how many tests there are"
             ));
-        } else if planless && !had_results && !out.record.red {
+        } else if planless && !had_results && !out.any_red {
             out.problem(format!("{ending} before any result"));
-        } else if planless && !self.ktap && !out.record.red {
+        } else if planless && !self.ktap && !out.any_red {
             out.problem(format!(
                 "{ending} without a plan (1..N), so tests may be missing"
             ));
@@ -287,8 +290,8 @@ fn explain(outcome: &mut Outcome, comment: Option<String>) {
     }
 }
 
-impl Dialect for Ktap {
-    fn line(&mut self, text: &str, out: &mut Transcript) -> bool {
+impl Parser for Ktap {
+    fn line(&mut self, text: &str, out: &mut Reporter) -> bool {
         if self.is_yaml(text) {
             self.tree.append_to_last(text);
             return true;
@@ -306,7 +309,7 @@ impl Dialect for Ktap {
             *self = Self::default();
         }
         if self.certain || line.is_some() {
-            self.tree.settle(out);
+            self.tree.report_last(out);
         }
         let Some(line) = line else {
             self.in_program |= text.contains("# selftests: ");
@@ -316,7 +319,7 @@ impl Dialect for Ktap {
         if is_version
             && line.column == 0
             && out.options.expect_reboot
-            && self.standing() == Standing::Open
+            && self.progress() == Progress::Running
         {
             self.announced = None;
             self.tree.restart(out);
@@ -342,18 +345,21 @@ impl Dialect for Ktap {
             } if line.hashes > quoted_by && self.in_program => {
                 if syntax::meaning(false, rest, self.ktap).status.is_red() {
                     self.program_failure
-                        .get_or_insert_with(|| unstamped(text).to_owned());
+                        .get_or_insert_with(|| without_timestamp(text).to_owned());
                 }
                 false
             }
             _ if line.hashes > quoted_by => false,
             Says::BailOut if line.hashes == 0 => {
-                out.problem(format!("the tests gave up: {}", unstamped(text).trim()));
+                out.problem(format!(
+                    "the tests gave up: {}",
+                    without_timestamp(text).trim()
+                ));
                 (self.bailed_out, self.certain) = (true, true);
                 false
             }
             Says::BailOut => {
-                self.program_failure = Some(unstamped(text).to_owned());
+                self.program_failure = Some(without_timestamp(text).to_owned());
                 false
             }
             Says::Result { number: None, .. } if self.ktap => false,
@@ -374,14 +380,14 @@ impl Dialect for Ktap {
         }
     }
 
-    fn standing(&self) -> Standing {
+    fn progress(&self) -> Progress {
         match self.tree.root() {
-            _ if !self.certain => Standing::Doubtful,
-            _ if self.bailed_out || self.tree.is_complete() => Standing::Closed,
+            _ if !self.certain => Progress::Uncertain,
+            _ if self.bailed_out || self.tree.is_complete() => Progress::Finished,
             Some(root) if self.tree.depth() == 1 && root.plan.is_none() && root.results > 0 => {
-                Standing::Resting
+                Progress::MayContinue
             }
-            _ => Standing::Open,
+            _ => Progress::Running,
         }
     }
 
@@ -389,7 +395,7 @@ impl Dialect for Ktap {
         self.tree.suite()
     }
 
-    fn finish(&mut self, ending: Ending, out: &mut Transcript) {
+    fn finish(&mut self, ending: Ending, out: &mut Reporter) {
         self.end_document(ending, out);
     }
 }

@@ -1,15 +1,19 @@
-//! What a kharness kernel prints when no host is attached. Only the runner writes at the margin.
+//! What a kharness kernel prints when it runs standalone, with no agent attached.
+//!
+//! Only the runner's own lines start in the first column. A test's findings and output are indented.
 
 use kharness_protocol::registry::Description;
 
-use super::lines::{after, number, unstamped, without_prefix};
 use super::summary;
-use super::transcript::{Dialect, Ending, Format, Standing, Transcript};
+use crate::console::ending::Ending;
+use crate::console::formats::{Format, Parser, Progress};
+use crate::console::lines::{after, number, without_prefix, without_timestamp};
+use crate::console::reporter::Reporter;
 use crate::outcome::{Bucket, Finding, FindingKind, Outcome, Place, RUN, Status, Summary};
-use crate::report::text::GUTTER;
+use crate::plain_text::GUTTER;
 
 pub(super) const FORMAT: Format = Format {
-    begun_by: |line, _| Some(Box::new(OwnText::begun_by(line)?)),
+    begun_by: |line, _| Some(Box::new(Standalone::begun_by(line)?)),
     is_failure: |line| {
         let result = after(line, "test ").and_then(|rest| rest.split_once(" ..."));
         let is_red = |text| {
@@ -35,7 +39,7 @@ const WORDS: [(&str, Bucket); 6] = [
 ];
 
 #[derive(Default)]
-pub(super) struct OwnText {
+pub(super) struct Standalone {
     /// How many words stand before each line, as they did before the plan.
     prefix_words: usize,
     /// The plan, and one more for each fault that belongs to no test.
@@ -50,11 +54,11 @@ pub(super) struct OwnText {
     summary: Option<Summary>,
 }
 
-impl OwnText {
+impl Standalone {
     pub fn begun_by(line: &str) -> Option<Self> {
         let (before, rest) = line
             .ends_with(" tests")
-            .then(|| unstamped(line).rsplit_once(PLAN))??;
+            .then(|| without_timestamp(line).rsplit_once(PLAN))??;
         let (due, " tests") = number(rest)? else {
             return None;
         };
@@ -103,13 +107,13 @@ impl OwnText {
         std::mem::take(&mut self.notes)
     }
 
-    fn end_test(&mut self, name: &str, bucket: Bucket, out: &mut Transcript) {
+    fn end_test(&mut self, name: &str, bucket: Bucket, out: &mut Reporter) {
         self.running = None;
         self.due = self.due.saturating_add((name == RUN).into());
         self.named.add(bucket, 1);
         let mut outcome = Outcome::new(name, category_of(name), bucket.into());
         outcome.findings = self.take_notes();
-        let log = out.record.log.take();
+        let log = out.log.take();
         outcome.log = log
             .lines()
             .flat_map(|line| [line.strip_prefix(GUTTER).unwrap_or(line), "\n"])
@@ -128,8 +132,8 @@ impl OwnText {
         out.report(outcome);
     }
 
-    /// Reads a line that begins at the margin.
-    fn runner_line(&mut self, line: &str, out: &mut Transcript) -> bool {
+    /// Reads a line that starts in the first column.
+    fn runner_line(&mut self, line: &str, out: &mut Reporter) -> bool {
         let bucket_of = |text: &str| {
             WORDS
                 .iter()
@@ -180,8 +184,8 @@ fn category_of(name: &str) -> String {
     Description::parse(&path).category().to_owned()
 }
 
-impl Dialect for OwnText {
-    fn line(&mut self, line: &str, out: &mut Transcript) -> bool {
+impl Parser for Standalone {
+    fn line(&mut self, line: &str, out: &mut Reporter) -> bool {
         if out.options.expect_reboot
             && self.summary.is_none()
             && let Some(again) = Self::begun_by(line)
@@ -192,7 +196,7 @@ impl Dialect for OwnText {
             out.discard_log();
             return true;
         }
-        let bare = unstamped(line);
+        let bare = without_timestamp(line);
         // What looked like a prefix may have been the end of the firmware's last line.
         if bare.starts_with("test ") || bare.starts_with("===") {
             self.prefix_words = 0;
@@ -209,15 +213,15 @@ impl Dialect for OwnText {
         taken
     }
 
-    fn standing(&self) -> Standing {
+    fn progress(&self) -> Progress {
         if self.summary.is_some() && self.running.is_none() {
-            Standing::Closed
+            Progress::Finished
         } else {
-            Standing::Open
+            Progress::Running
         }
     }
 
-    fn finish(&mut self, ending: Ending, out: &mut Transcript) {
+    fn finish(&mut self, ending: Ending, out: &mut Reporter) {
         let blamed = self.running.is_some();
         if let Some(name) = self.running.take() {
             let category = category_of(&name);

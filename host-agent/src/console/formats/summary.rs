@@ -13,8 +13,10 @@
 
 use indexmap::IndexMap;
 
-use super::lines::{after, is_quoted, number, patterns};
-use super::transcript::{Dialect, Ending, Format, LONGEST_SUITE, Standing, Transcript};
+use crate::console::ending::Ending;
+use crate::console::formats::{Format, LONGEST_SUITE, Parser, Progress};
+use crate::console::lines::{after, is_quoted, number, patterns};
+use crate::console::reporter::Reporter;
 use crate::outcome::{BUCKETS, Bucket, Finding, Outcome, Place, Summary, Update};
 
 pub(super) const FORMAT: Format = Format {
@@ -189,7 +191,7 @@ struct Suite {
 }
 
 impl SummaryRun {
-    fn check(&mut self, name: &str, bucket: Bucket, message: &str, out: &mut Transcript) {
+    fn check(&mut self, name: &str, bucket: Bucket, message: &str, out: &mut Reporter) {
         if self.suites.len() == MOST_SUITES {
             self.suites.pop();
         }
@@ -218,7 +220,7 @@ impl SummaryRun {
                 nth => format!("{name} #{nth}"),
             };
             let mut outcome = Outcome::new(name, category, bucket.into());
-            outcome.log = out.record.log.take();
+            outcome.log = out.log.take();
             outcome.findings.push(finding(message));
             out.blame_for_fault(&mut outcome);
             self.named.add(bucket, 1);
@@ -244,8 +246,8 @@ fn finding(message: &str) -> Finding {
     placed().unwrap_or_else(|| Finding::problem(message))
 }
 
-impl Dialect for SummaryRun {
-    fn line(&mut self, line: &str, out: &mut Transcript) -> bool {
+impl Parser for SummaryRun {
+    fn line(&mut self, line: &str, out: &mut Reporter) -> bool {
         let Some((_, says)) = classify(line).filter(|(user_mode, _)| *user_mode == self.user_mode)
         else {
             return false;
@@ -274,15 +276,16 @@ impl Dialect for SummaryRun {
         true
     }
 
-    fn standing(&self) -> Standing {
-        self.summary.map_or(Standing::Open, |_| Standing::Closed)
+    fn progress(&self) -> Progress {
+        self.summary
+            .map_or(Progress::Running, |_| Progress::Finished)
     }
 
     fn shows_each_test(&self) -> bool {
         false
     }
 
-    fn finish(&mut self, ending: Ending, out: &mut Transcript) {
+    fn finish(&mut self, ending: Ending, out: &mut Reporter) {
         match (self.summary, self.suites.last()) {
             (None, Some((last, _))) => out.problem(format!(
                 "{ending} before the summary line, in or after {last}"
@@ -311,13 +314,12 @@ impl Dialect for SummaryRun {
             );
         }
         if unnamed.is_red() {
-            let record = &mut out.record;
-            let telling = if record.alarms.is_empty() {
-                &mut record.log
+            let lines = if out.failure_lines.is_empty() {
+                &mut out.log
             } else {
-                &mut record.alarms
+                &mut out.failure_lines
             };
-            (out.updates)(Update::UnnamedLog(telling.take()));
+            (out.updates)(Update::UnnamedLog(lines.take()));
         }
         out.report_unnamed(unnamed);
     }

@@ -1,6 +1,6 @@
 //! What one line of KTAP or TAP says.
 
-use crate::console::lines::{is_quoted, number, unstamped, without_prefix};
+use crate::console::lines::{is_quoted, number, without_prefix, without_timestamp};
 use crate::outcome::Status;
 
 /// A line, and how deep it stands.
@@ -29,7 +29,7 @@ pub(super) enum Says<'a> {
 
 /// Reads `line`, which may have timestamps before it, or a prefix of `prefix_words` words.
 pub(super) fn read(line: &str, prefix_words: usize) -> Option<Line<'_>> {
-    let line = unstamped(line);
+    let line = without_timestamp(line);
     read_bare(line).or_else(|| read_bare(without_prefix(line, prefix_words)?))
 }
 
@@ -94,7 +94,7 @@ pub(super) fn is_failure(line: &str) -> bool {
     if !line.contains("not ok") {
         return false;
     }
-    let line = unstamped(line).trim_ascii_start();
+    let line = without_timestamp(line).trim_ascii_start();
     let fails_at = |at: usize| match says(&line[at..]) {
         Some(Says::Result { number, text, .. }) if at == 0 || number.is_some() => {
             meaning(false, text, false).status.is_red() && !is_quoted(line, at..line.len())

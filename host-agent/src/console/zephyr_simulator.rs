@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use super::lines::{Lines, unstamped};
+use super::lines::{Lines, patterns, without_timestamp};
 use crate::bazel::Selection;
 use crate::error::Result;
 use crate::machine::process::Process;
@@ -18,6 +18,7 @@ pub fn selected_tests(
     timeout: Duration,
 ) -> Result<Option<String>> {
     const LONGEST_FLAG: usize = 100_000;
+    patterns! { TEST_NAME = r"^\w+::\w+$"; }
     let mut lister = Process::new([command, &["-list".into()]].concat());
     lister.start(&[])?;
     let (mut lines, mut buffer) = (Lines::default(), [0; 8192]);
@@ -26,11 +27,8 @@ pub fn selected_tests(
     while began.elapsed() < timeout && chosen.len() < LONGEST_FLAG && !os::interrupted() {
         match lister.read(&mut buffer, Duration::from_millis(100))? {
             Reading::Bytes(count) => lines.feed(&buffer[..count], |line| {
-                let name = unstamped(line);
-                if name
-                    .split_once("::")
-                    .is_some_and(|(suite, test)| is_identifier(suite) && is_identifier(test))
-                {
+                let name = without_timestamp(line);
+                if TEST_NAME.is_match(name.as_bytes()) {
                     listed = true;
                     if selection.admits(name) {
                         chosen.extend([name, ","]);
@@ -46,11 +44,4 @@ pub fn selected_tests(
         }
     }
     Ok(None)
-}
-
-fn is_identifier(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -1,23 +1,27 @@
 //! Zephyr's ZTest. A test can run many times and be listed again at the end; its worst result counts.
 
+mod syntax;
+
 use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::lines::{after, is_quoted, patterns};
-use super::transcript::{Dialect, Ending, Format, LONGEST_SUITE, Standing, Transcript};
+use crate::console::ending::Ending;
+use crate::console::formats::{Format, LONGEST_SUITE, Parser, Progress};
+use crate::console::reporter::Reporter;
 use crate::outcome::{Outcome, Status};
+use syntax::{Line, classify};
 
 pub(super) const FORMAT: Format = Format {
-    begun_by: |line, loosely| match classify(line)? {
-        Line::Suite(_) | Line::Verdict { .. } => Some(Box::<Ztest>::default()),
-        Line::Start(_) if loosely => Some(Box::<Ztest>::default()),
-        Line::Result { .. } if loosely && line.ends_with(" seconds") => {
-            Some(Box::<Ztest>::default())
-        }
-        _ => None,
+    begun_by: |line, may_be_noise| {
+        let begins = match classify(line)? {
+            Line::Suite(_) | Line::Verdict { .. } => true,
+            Line::Start(_) => may_be_noise,
+            Line::Result { .. } => may_be_noise && line.ends_with(" seconds"),
+            _ => false,
+        };
+        begins.then(|| Box::<Ztest>::default() as _)
     },
     is_failure: |line| {
         (line.contains("FAIL") || line.ends_with(" failed."))
@@ -30,138 +34,17 @@ pub(super) const FORMAT: Format = Format {
     },
 };
 
-pub(super) const SUCCESS: &str = "PROJECT EXECUTION SUCCESSFUL";
+/// ZTest's success signature.
+pub const SUCCESS: &str = "PROJECT EXECUTION SUCCESSFUL";
 /// The category of a test outside any suite.
 const NO_SUITE: &str = "ztest";
 /// Results wait for the verdict, since a repeat may change them, until they take this much memory.
 const MOST_HELD: usize = 8 << 20;
 
-enum Line<'a> {
-    Suite(&'a str),
-    SuiteEnd {
-        failed: bool,
-    },
-    /// A suite's line in the closing list.
-    SuiteTotal {
-        failed: bool,
-    },
-    Start(&'a str),
-    /// `suite` is there in the closing list.
-    Result {
-        suite: Option<&'a str>,
-        test: &'a str,
-        status: Status,
-        time: Duration,
-    },
-    Verdict {
-        passed: bool,
-    },
-    /// The test had told ZTest that an assertion of the kernel's would fail.
-    ExpectedAssertion,
-    /// The simulator has reached the time of its `-stop_at` flag.
-    OutOfTime,
-    /// The banner of Zephyr, or of a vendor's fork.
-    Boot,
-}
-
-fn is_name(text: &str) -> bool {
-    !text.is_empty() && !text.contains(' ')
-}
-
-fn classify(line: &str) -> Option<Line<'_>> {
-    if line.contains(" - ") {
-        if let Some(test) = after(line, "START - ").or_else(|| after(line, "starting test - ")) {
-            return is_name(test).then_some(Line::Start(test));
-        } else if let Some(result) = result(line) {
-            return Some(result);
-        } else if let Some(total) = after(line, "SUITE ").filter(|rest| rest.contains("% [")) {
-            let failed = total.starts_with("FAIL");
-            return Some(Line::SuiteTotal { failed });
-        }
-    }
-    if let Some(suite) =
-        after(line, "Running TESTSUITE ").or_else(|| after(line, "Running test suite "))
-    {
-        is_name(suite).then_some(Line::Suite(suite))
-    } else if let Some(rest) = after(line, "TESTSUITE ").or_else(|| after(line, "Test suite ")) {
-        let (_, end) = rest.split_once(' ')?;
-        matches!(end, "succeeded" | "failed.").then_some(Line::SuiteEnd {
-            failed: end == "failed.",
-        })
-    } else if line.contains("PROJECT EXECUTION ") {
-        verdict(line)
-    } else if line.ends_with(" ***") && line.contains("*** Booting ") {
-        Some(Line::Boot)
-    } else if line.ends_with("Assert error expected as part of test case.") {
-        Some(Line::ExpectedAssertion)
-    } else {
-        (line.ends_with('s') && line.contains("Stopped at ")).then_some(Line::OutOfTime)
-    }
-}
-
-/// ZTest's last line, unless `line` only quotes it.
-fn verdict(line: &str) -> Option<Line<'_>> {
-    patterns! {
-        /// The end of a sentence's first part, which no log prefix resembles.
-        SENTENCE = r#"([A-Za-z]+ [a-z]+ |[a-z] ['"`])$"#;
-    }
-    let failure = "PROJECT EXECUTION FAILED";
-    if let Some(at) = line.find(failure) {
-        return (!is_quoted(line, at..at + failure.len()))
-            .then_some(Line::Verdict { passed: false });
-    }
-    let at = line.find(SUCCESS)?;
-    let in_sentence = at > 0 && SENTENCE.is_match(&line.as_bytes()[..at]);
-    (!in_sentence && !is_quoted(line, at..at + SUCCESS.len()))
-        .then_some(Line::Verdict { passed: true })
-}
-
-/// ` PASS - test in 0.001 seconds` or ` - PASS - [suite.test] duration = 0.001 seconds`, anywhere.
-fn result(line: &str) -> Option<Line<'_>> {
-    const WORDS: [(&str, Status); 4] = [
-        ("PASS", Status::Passed),
-        ("FAIL", Status::Failed),
-        ("SKIP", Status::Skipped),
-        ("FLAKY", Status::Failed),
-    ];
-    let (status, rest) = memchr::memrchr_iter(b'-', line.as_bytes()).find_map(|dash| {
-        let (before, rest) = (
-            line[..dash].strip_suffix(' ')?,
-            line[dash + 1..].strip_prefix(' ')?,
-        );
-        let (_, status) = WORDS.iter().find(|(word, _)| before.ends_with(word))?;
-        Some((*status, rest))
-    })?;
-    let (name, tail) = rest.split_once(' ').unwrap_or((rest, ""));
-    let seconds = tail
-        .strip_suffix(" seconds")
-        .and_then(|tail| tail.rsplit(' ').next()?.parse().ok());
-    let time = seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .unwrap_or_default();
-    let listed = name
-        .strip_prefix('[')
-        .and_then(|name| name.strip_suffix(']')?.split_once('.'));
-    let (suite, test) = match listed {
-        Some((suite, test)) => (Some(suite), test),
-        None if is_name(name) && (tail.is_empty() || tail.starts_with("in ")) => (None, name),
-        None => return None,
-    };
-    Some(Line::Result {
-        suite,
-        test,
-        status,
-        time,
-    })
-}
-
 /// Reports a program whose only result is its success signature as one test.
-pub(super) fn report_signature(out: &mut Transcript) {
-    let outcome = out.claim(
-        "(success signature)".into(),
-        NO_SUITE.into(),
-        Status::Passed,
-    );
+pub fn report_signature(out: &mut Reporter) {
+    let name = "(success signature)".into();
+    let outcome = out.outcome(name, NO_SUITE.into(), Status::Passed);
     out.report(outcome);
 }
 
@@ -178,8 +61,9 @@ pub(super) struct Ztest {
     /// Whether more was seen than noise could be.
     certain: bool,
     closed: bool,
-    /// ZTest's own word for a failure, which needs no failed test.
-    complaint: Option<String>,
+    /// A line in which ZTest says that the run failed. It counts even if no test failed.
+    failure_line: Option<String>,
+    /// The results that a later line may still change.
     held: IndexMap<String, Outcome>,
     held_bytes: usize,
     /// The held tests whose result was garbled or cut off by an expected reboot. They count as
@@ -198,7 +82,7 @@ impl Ztest {
         }
     }
 
-    fn abandon_running(&mut self, ending: Ending, out: &mut Transcript) {
+    fn abandon_running(&mut self, ending: Ending, out: &mut Reporter) {
         let ending = self.interruption.take().unwrap_or(ending);
         let Some(test) = self.running.take() else {
             return;
@@ -207,7 +91,7 @@ impl Ztest {
         let excusable =
             ending == Ending::MovedOn || ending == Ending::Rebooted && out.options.expect_reboot;
         let failed_before = self.held.get(&name).is_some_and(|old| old.status.is_red());
-        if !excusable || out.record.fault.is_some() {
+        if !excusable || out.fault.is_some() {
             self.confirm(&name);
         } else if !failed_before {
             self.unconfirmed.insert(name.clone());
@@ -228,7 +112,7 @@ impl Ztest {
     }
 
     /// The guest has started again. In a test, that is the test's crash; else it fails the run.
-    fn rebooted(&mut self, out: &mut Transcript) {
+    fn rebooted(&mut self, out: &mut Reporter) {
         self.in_suite = false;
         match self.running {
             Some(_) => self.interruption = Some(Ending::Rebooted),
@@ -236,7 +120,7 @@ impl Ztest {
         }
     }
 
-    fn hold(&mut self, new: Outcome, out: &mut Transcript) {
+    fn hold(&mut self, new: Outcome, out: &mut Reporter) {
         let red = new.status.is_red();
         let was_red = self
             .released
@@ -269,7 +153,7 @@ impl Ztest {
         }
     }
 
-    fn release(&mut self, out: &mut Transcript) {
+    fn release(&mut self, out: &mut Reporter) {
         for (_, outcome) in self.held.drain(..) {
             self.red |= outcome.status.is_red();
             out.report(outcome);
@@ -279,7 +163,7 @@ impl Ztest {
     }
 
     /// A further run begins after a verdict, and its tests count anew.
-    fn reopen(&mut self, out: &mut Transcript) {
+    fn reopen(&mut self, out: &mut Reporter) {
         if std::mem::take(&mut self.closed) {
             self.release(out);
             self.released.clear();
@@ -288,8 +172,8 @@ impl Ztest {
     }
 }
 
-impl Dialect for Ztest {
-    fn line(&mut self, line: &str, out: &mut Transcript) -> bool {
+impl Parser for Ztest {
+    fn line(&mut self, line: &str, out: &mut Reporter) -> bool {
         let Some(kind) = classify(line) else {
             return false;
         };
@@ -320,7 +204,7 @@ impl Dialect for Ztest {
                 self.abandon_running(Ending::MovedOn, out);
                 self.in_suite = false;
                 if failed {
-                    self.complaint.get_or_insert_with(|| line.to_owned());
+                    self.failure_line.get_or_insert_with(|| line.to_owned());
                 }
             }
             Line::Start(test) => {
@@ -352,7 +236,7 @@ impl Dialect for Ztest {
                 let (name, category) = self.name_and_category(suite, test);
                 let outcome = match suite {
                     Some(_) => Outcome::new(name, category, status),
-                    None => out.claim(name, category, status),
+                    None => out.outcome(name, category, status),
                 };
                 // A later attempt says nothing of a garbled one, but the closing list does.
                 if suite.is_some() || out.options.expect_reboot {
@@ -367,19 +251,17 @@ impl Dialect for Ztest {
             Line::Verdict { passed } => {
                 self.abandon_running(Ending::MovedOn, out);
                 if !passed {
-                    self.complaint = Some(line.to_owned());
+                    self.failure_line = Some(line.to_owned());
                 }
                 (self.closed, self.certain) = (true, true);
                 self.release(out);
             }
             Line::Boot | Line::OutOfTime | Line::ExpectedAssertion => {
                 match kind {
-                    Line::Boot if self.standing() == Standing::Open => self.rebooted(out),
+                    Line::Boot if self.progress() == Progress::Running => self.rebooted(out),
                     Line::OutOfTime => self.interruption = Some(Ending::OutOfTime),
                     Line::ExpectedAssertion => {
-                        out.record
-                            .fault
-                            .take_if(|fault| fault.contains("ASSERTION FAIL"));
+                        out.fault.take_if(|fault| fault.contains("ASSERTION FAIL"));
                     }
                     _ => {}
                 }
@@ -389,11 +271,11 @@ impl Dialect for Ztest {
         true
     }
 
-    fn standing(&self) -> Standing {
+    fn progress(&self) -> Progress {
         match (self.closed, self.certain) {
-            (true, _) => Standing::Closed,
-            (false, true) => Standing::Open,
-            (false, false) => Standing::Doubtful,
+            (true, _) => Progress::Finished,
+            (false, true) => Progress::Running,
+            (false, false) => Progress::Uncertain,
         }
     }
 
@@ -401,17 +283,17 @@ impl Dialect for Ztest {
         self.suite.as_deref()
     }
 
-    fn signed(&mut self) {
+    fn signature_seen(&mut self) {
         self.closed |= self.running.is_none() && self.certain;
     }
 
-    fn finish(&mut self, ending: Ending, out: &mut Transcript) {
+    fn finish(&mut self, ending: Ending, out: &mut Reporter) {
         let blamed = self.running.is_some();
         self.abandon_running(ending, out);
         self.release(out);
         let own_signature = out.options.success_signature.is_some();
-        if let Some(complaint) = self.complaint.as_ref().filter(|_| !self.red) {
-            out.problem(format!("no test failed, but ZTest says: {complaint}"));
+        if let Some(failure_line) = self.failure_line.as_ref().filter(|_| !self.red) {
+            out.problem(format!("no test failed, but ZTest says: {failure_line}"));
         } else if !self.closed && !blamed {
             let signature = if own_signature {
                 String::new()
@@ -419,7 +301,7 @@ impl Dialect for Ztest {
                 format!(" `{SUCCESS}`")
             };
             out.problem(format!("{ending} without the success signature{signature}"));
-        } else if !out.record.any && out.record.problems.is_empty() && !own_signature {
+        } else if !out.any_test && out.problems.is_empty() && !own_signature {
             match &self.suite {
                 Some(suite) => out.problem(format!("the suite {suite} began, but no test ran")),
                 None => report_signature(out),
