@@ -21,6 +21,15 @@ pub(super) enum Fault {
 
 const LINUX_PANIC: &str = "Kernel panic - not syncing";
 
+/// A pattern that every line with a fault matches, in any letter case. It is quick to compile, so a
+/// passing run seldom pays for the patterns below.
+pub(super) const KEYWORDS: &str = concat!(
+    r"panic|fault|bug|oops|\[#|fatal|assert|exception|trap|abort|sanitizer|ubsan|lockup|warning:|info:",
+    r"|unable to handle|vfs:|kmemleak|stack|guru|corrupt|brownout|undefined|_check|overflow",
+    r"|runtime error|memory alloc|double free|sigsegv|core dumped|protection|invalid |not present",
+    r"|divide|manage|illegal|serror|bus error|misaligned|halting|linux version",
+);
+
 const EXACT_WORDINGS: &[&str] = &[
     // Linux
     LINUX_PANIC,
@@ -89,8 +98,6 @@ const GENERAL_WORDS: &[&str] = &[
 ];
 
 patterns! {
-    /// One pass that nearly every line fails, so that the patterns below are seldom even compiled.
-    ANY = [EXACT_WORDINGS, LINUX_WARNINGS, GENERAL_WORDS].concat().join("|");
     EXACT = EXACT_WORDINGS.join("|");
     WARNING = LINUX_WARNINGS.join("|");
     GENERAL = format!(r"\b({})", GENERAL_WORDS.join("|"));
@@ -128,9 +135,6 @@ patterns! {
 /// The fault that `line` reports, if any.
 pub(super) fn fault_in(line: &str) -> Option<Fault> {
     let bytes = line.as_bytes();
-    if !ANY.is_match(bytes) {
-        return None;
-    }
     let is_meant = |found: Match| !is_quoted(line, found.range());
     if EXACT.find_iter(bytes).any(is_meant) {
         return Some(Fault::Report);
@@ -196,4 +200,26 @@ pub(super) fn announces_halt(line: &str) -> bool {
         || without_timestamp(line)
             .trim_ascii_start()
             .starts_with(LINUX_PANIC)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::strategy::{Strategy, ValueTree};
+    use proptest::test_runner::TestRunner;
+
+    use super::*;
+
+    #[test]
+    fn every_wording_holds_a_keyword() {
+        patterns! { KEYWORD = format!("(?i){KEYWORDS}"); }
+        let mut runner = TestRunner::deterministic();
+        for wording in [EXACT_WORDINGS, LINUX_WARNINGS, GENERAL_WORDS].concat() {
+            let ascii = format!("(?-u){}", wording.replace('$', ""));
+            let lines = proptest::string::bytes_regex(&ascii).unwrap();
+            for _ in 0..100 {
+                let line = lines.new_tree(&mut runner).unwrap().current();
+                assert!(KEYWORD.is_match(&line), "{}", line.escape_ascii());
+            }
+        }
+    }
 }

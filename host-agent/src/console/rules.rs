@@ -4,10 +4,19 @@ use super::boot_loop::SeenLines;
 use super::crash_patterns::{self, Fault};
 use super::ending::Ending;
 use super::formats::{FORMATS, Parser, Progress, ztest};
-use super::lines::{interleaved_message, is_quoted, without_timestamp};
+use super::lines::{interleaved_message, is_quoted, patterns, without_timestamp};
 use super::reporter::{FAULT_HELP, Reporter};
 use crate::outcome::{Outcome, Status, Update};
 use crate::plain_text::GUTTER;
+
+patterns! {
+    /// One quick pass that spares nearly every line the checks for a failure and a fault.
+    KEYWORD = format!(
+        "(?i){}|{}",
+        crash_patterns::KEYWORDS,
+        Vec::from_iter(FORMATS.iter().map(|format| format.failure_keywords)).join("|")
+    );
+}
 
 /// Which time limit applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +116,8 @@ impl Rules {
             }
         } else {
             out.log(line);
-            if line.bytes().any(|byte| byte.is_ascii_alphabetic()) {
+            self.announced_reset |= was.may_end() && crash_patterns::announces_reset(line);
+            if KEYWORD.is_match(line.as_bytes()) {
                 self.check_for_failure(line, out);
                 // A test of the panic handler may have the panic as its signature.
                 if !holds_signature {
@@ -156,9 +166,8 @@ impl Rules {
         }
     }
 
-    /// Looks for a fault, a halt or a reset in a line that no parser took.
+    /// Looks for a fault or a halt in a line that no parser took.
     fn check_for_fault(&mut self, line: &str, was: Progress, out: &mut Reporter) {
-        self.announced_reset |= was.may_end() && crash_patterns::announces_reset(line);
         if was != Progress::Running && line.contains("Linux version ") {
             (self.booted_again, self.lacks_init) = (true, false);
         }

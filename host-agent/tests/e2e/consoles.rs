@@ -266,11 +266,12 @@ fn a_triple_fault_after_the_results_fails_unless_it_is_the_way_to_exit() {
 
 #[test]
 fn run_sees_a_late_panic_within_the_linger_time() {
-    // Waits 3 s through the BIOS, and prints the text that follows the first.
-    const WAIT_AND_PRINT: &[u8] = b"\xb4\x86\xb9\x2e\x00\xcd\x15\xeb\xec";
-    let text = format!("{PASSING_KTAP}\0Kernel panic - not syncing: too late\n\0");
-    boot_sector(&text, WAIT_AND_PRINT, &["--linger", "0.1"]).exits(0);
-    boot_sector(&text, WAIT_AND_PRINT, &["--linger", "8"])
+    // Waits until the clock's seconds have changed four times, prints the second text, and resets.
+    let wait = b"\x80\x3c\x00\x74\x13\xb9\x04\x00\xe6\x70\xe4\x71\x88\xc3\xe4\x71\x38\xc3\x74\xfa\xe2\xf4\xeb\xe0";
+    let code = [wait, TRIPLE_FAULT].concat();
+    let text = format!("{PASSING_KTAP}\0Kernel panic - not syncing: too late\n");
+    boot_sector(&text, &code, &["--linger", "0.1"]).exits(0);
+    boot_sector(&text, &code, &["--linger", "120", "--allow-reset"])
         .exits(1)
         .says("too late");
 }

@@ -27,7 +27,9 @@ pub(super) struct Format {
     /// A parser for the run that a line begins. It is then given that line. If the flag is false,
     /// a line that noise could also be must not begin a run.
     pub begun_by: fn(&str, bool) -> Option<Box<dyn Parser>>,
-    /// Whether a line is a failing result. It then fails the run even if no parser took it.
+    /// A pattern that each failing result matches, in any letter case.
+    pub failure_keywords: &'static str,
+    /// Whether such a line is a failing result. It then fails the run even if no parser took it.
     pub is_failure: fn(&str) -> bool,
 }
 

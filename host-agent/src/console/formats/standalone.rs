@@ -14,6 +14,7 @@ use crate::plain_text::GUTTER;
 
 pub(super) const FORMAT: Format = Format {
     begun_by: |line, _| Some(Box::new(Standalone::begun_by(line)?)),
+    failure_keywords: "fail|leak",
     is_failure: |line| {
         let result = after(line, "test ").and_then(|rest| rest.split_once(" ..."));
         let is_red = |text| {

@@ -27,6 +27,7 @@ pub(super) const FORMAT: Format = Format {
             ..SummaryRun::default()
         }))
     },
+    failure_keywords: "fail|leak",
     is_failure: |line| match classify(line) {
         Some((_, Line::Summary(summary))) => summary.is_red(),
         Some((_, Line::Check { bucket, .. })) => bucket.is_red(),

@@ -194,6 +194,7 @@ fn a_failing_result_of_any_format_counts_in_the_middle_of_any_other() {
         "not ok - far",
         "waiting...not ok 7 far",
         " FAIL - far in 0.1 seconds",
+        " - FLAKY - [far.away] (Failed 1 of 2 attempts) - duration = 0.1 seconds",
         "SUITE FAIL -   0.00% [far]: pass = 0, fail = 1",
         "PROJECT EXECUTION FAILED",
         "test far::away ... FAILED",

@@ -17,6 +17,7 @@ use tree::{Level, Tree};
 
 pub(super) const FORMAT: Format = Format {
     begun_by: |line, may_be_noise| Some(Box::new(Ktap::begun_by(line, may_be_noise)?)),
+    failure_keywords: "not ok",
     is_failure: syntax::is_failure,
 };
 

@@ -91,9 +91,6 @@ pub(super) fn says(text: &str) -> Option<Says<'_>> {
 
 /// Whether `line` holds a failing result: at its start, or with a number behind other output.
 pub(super) fn is_failure(line: &str) -> bool {
-    if !line.contains("not ok") {
-        return false;
-    }
     let line = without_timestamp(line).trim_ascii_start();
     let fails_at = |at: usize| match says(&line[at..]) {
         Some(Says::Result { number, text, .. }) if at == 0 || number.is_some() => {

@@ -23,14 +23,12 @@ pub(super) const FORMAT: Format = Format {
         };
         begins.then(|| Box::<Ztest>::default() as _)
     },
-    is_failure: |line| {
-        (line.contains("FAIL") || line.ends_with(" failed."))
-            && match classify(line) {
-                Some(Line::Result { status, .. }) => status.is_red() && line.ends_with(" seconds"),
-                Some(Line::SuiteEnd { failed } | Line::SuiteTotal { failed }) => failed,
-                Some(Line::Verdict { passed }) => !passed,
-                _ => false,
-            }
+    failure_keywords: "fail|flaky",
+    is_failure: |line| match classify(line) {
+        Some(Line::Result { status, .. }) => status.is_red() && line.ends_with(" seconds"),
+        Some(Line::SuiteEnd { failed } | Line::SuiteTotal { failed }) => failed,
+        Some(Line::Verdict { passed }) => !passed,
+        _ => false,
     },
 };
 
