@@ -63,7 +63,7 @@ struct Fingerprint {
     features: String,
     rustflags: Vec<String>,
     /// The package, the crate's name, whether it is public, and its fingerprint's hash.
-    deps: Vec<(IgnoredAny, IgnoredAny, IgnoredAny, u64)>,
+    deps: Vec<(IgnoredAny, String, IgnoredAny, u64)>,
 }
 
 fn is_hash(text: &&str) -> bool {
@@ -113,19 +113,29 @@ impl Build {
         for unit in &all {
             if unit.label.starts_with("lib-") || unit.label.starts_with("run-build-script") {
                 let hash = fs::read_to_string(unit.fingerprint.join(&unit.label));
-                by_fingerprint.insert(hash.unwrap_or_default(), unit);
+                by_fingerprint
+                    .entry(hash.unwrap_or_default())
+                    .or_insert(unit);
             }
         }
 
         let (mut units, mut found) = (Vec::new(), vec![&root]);
         while let Some(folders) = found.get(units.len()) {
             let (mut unit, dependencies) = Unit::read(folders)?;
-            // Procedural macros are in another folder, since they are built for the host.
-            let key = |hash: u64| format!("{:016x}", hash.swap_bytes());
-            for &other in dependencies
-                .into_iter()
-                .flat_map(|d| by_fingerprint.get(&key(d)))
-            {
+            for (name, hash) in dependencies {
+                let Some(&other) = by_fingerprint.get(&format!("{:016x}", hash.swap_bytes()))
+                else {
+                    // Procedural macros are in another folder, since they are built for the host.
+                    if all
+                        .iter()
+                        .any(|unit| unit.label.strip_prefix("lib-") == Some(&name))
+                    {
+                        return Err(io::Error::other(format!(
+                            "`{name}` has been built again since"
+                        )));
+                    }
+                    continue;
+                };
                 if other.label.starts_with("lib-") {
                     let known = found.iter().position(|unit| unit.hash == other.hash);
                     unit.dependencies.push(known.unwrap_or(found.len()));
@@ -150,8 +160,8 @@ impl Build {
 }
 
 impl Unit {
-    /// The unit, and the fingerprint hash of each of its dependencies.
-    fn read(folders: &Folders) -> io::Result<(Self, Vec<u64>)> {
+    /// The unit, and the name and fingerprint hash of each of its dependencies.
+    fn read(folders: &Folders) -> io::Result<(Self, Vec<(String, u64)>)> {
         let json = folders.fingerprint.join(format!("{}.json", folders.label));
         let fingerprint: Fingerprint = serde_json::from_str(&read(&json)?)?;
         let features: Vec<String> = serde_json::from_str(&fingerprint.features)?;
@@ -175,7 +185,14 @@ impl Unit {
             dependencies: Vec::new(),
             folders: folders.clone(),
         };
-        Ok((unit, fingerprint.deps.iter().map(|dep| dep.3).collect()))
+        Ok((
+            unit,
+            fingerprint
+                .deps
+                .into_iter()
+                .map(|dep| (dep.1, dep.3))
+                .collect(),
+        ))
     }
 
     /// Its name in Rust code.
@@ -297,7 +314,8 @@ fn separate_build_folder(profile: &Path) -> Option<PathBuf> {
     }
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.args(["metadata", "--no-deps", "--offline", "--format-version=1"]);
-    let metadata: Metadata = serde_json::from_slice(&cargo.output().ok()?.stdout).ok()?;
+    let output = os::output_of(&mut cargo, os::Deadline::never()).ok()?;
+    let metadata: Metadata = serde_json::from_slice(&output.stdout).ok()?;
     let (target, name) = (profile.parent()?.file_name()?, profile.file_name()?);
     let twins = [Path::new(target).join(name), name.into()];
     let mut twins = twins.iter().map(|end| metadata.build_directory.join(end));

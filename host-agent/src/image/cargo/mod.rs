@@ -173,13 +173,20 @@ impl Check<'_> {
         let Some(root_file) = paths.first().filter(|file| workspace.owns(file)).cloned() else {
             return Ok(());
         };
-        let settings = workspace.test_settings(unit, &root_file)?;
+        let mut settings = workspace.test_settings(unit, &root_file)?;
         self.inputs.add(&settings.manifest);
         // The absolute ones were written by a build script.
         paths.retain(|path| path.is_relative() && path.extension() == Some("rs".as_ref()));
         let paths = paths.iter().map(|path| workspace.folder.join(path));
         let files = paths.map(|path| read(&path).map(|text| File { path, text }));
         let files = source::without_included_text(files.collect::<io::Result<_>>()?);
+        // Such a crate is a library even when cargo asks for a test program.
+        let is_no_program = |line: &str| line.starts_with("#![crate_type");
+        settings.test &= settings.harness
+            || !files
+                .iter()
+                .take(1)
+                .any(|root| root.text.lines().any(is_no_program));
         let is_off = |harness: &Unit| !harness.cfgs.iter().any(|cfg| cfg == "feature=\"enabled\"");
         let has_tests = |file: &File| file.text.lines().any(starts_our_test);
         if harness_of(build, unit).is_some_and(is_off) && files.iter().any(has_tests) {
@@ -223,8 +230,7 @@ impl Check<'_> {
                 self.losses.insert(loss(shown(&files[file].path), line));
             }
         }
-        let manifest = read(&settings.manifest)?;
-        for lost in undeclared_files::search(&files, &manifest, &mut self.inputs) {
+        for lost in undeclared_files::search(&files, &settings.manifest, &mut self.inputs) {
             if !is_excused(&lost.file, lost.line) {
                 let (file, parent) = (shown(&lost.file.path), shown(&lost.parent));
                 self.losses

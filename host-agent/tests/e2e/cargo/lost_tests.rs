@@ -173,6 +173,11 @@ fn a_librarys_test_is_lost_only_if_no_program_runs_it() {
         ("harness = false", for_host, 2),
         ("", ours, 2),
         ("harness = false", ours, 0),
+        (
+            "harness = false",
+            &format!("#![crate_type = \"lib\"] {ours}"),
+            2,
+        ),
         ("harness = false\ntest = false", ours, 2),
     ] {
         let workspace = StandIn::new(settings, library);
@@ -200,4 +205,23 @@ fn a_second_copy_of_the_harness_that_is_off_is_named() {
     let run = workspace.list(&workspace.build("test --no-run"));
     run.exits(2)
         .says("`net_card` depends on another copy of kharness");
+}
+
+#[test]
+fn a_file_of_tests_needs_a_declaration_in_some_crate_of_its_package() {
+    let workspace = StandIn::new("", "mod ring;");
+    workspace.0.append("net/src/ring.rs", "");
+    let program = workspace.build("test --no-run");
+    workspace.list(&program).exits(0);
+    workspace.0.append(
+        "net/src/ring/tests.rs",
+        "use kharness::test;\n#[test]\nfn a() {}",
+    );
+    let run = workspace.list(&program);
+    run.exits(2).says("add this to net/src/ring.rs: mod tests;");
+    workspace.0.append(
+        "net/tests/all.rs",
+        "#[path = \"../src/ring/tests.rs\"] mod ring;",
+    );
+    workspace.list(&program).exits(0);
 }
