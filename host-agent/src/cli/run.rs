@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Command, FromArgMatches};
+use kharness_protocol::boot_conf;
 
 use super::parse::ConsoleArgs;
 use super::reports::{ReportArgs, Reports};
@@ -81,12 +82,18 @@ impl Args {
     pub fn plan(&self) -> Result<RunPlan> {
         let file = Settings::load(self.config.as_deref(), Some(&self.image))?;
         let every_flag = <super::runner::Args as clap::Args>::augment_args(Command::new(""));
+        // The agent chooses a native kernel's tests, so this key must reach the selection too.
+        let (mut selection, mut keys) = (self.selection.clone(), self.settings.set.iter());
+        let suite = keys.rfind(|(key, _)| key.eq_ignore_ascii_case(boot_conf::SUITE));
+        selection
+            .category
+            .extend(suite.map(|(_, name)| name.clone()));
         Ok(RunPlan {
             given: Given::all(&every_flag, &self.matches.0, &file.keys),
             settings: file.overlaid(&self.matches.0),
             image: self.image.clone(),
             device: self.device.clone(),
-            selection: self.selection.clone(),
+            selection,
             only: None,
             may_be_empty: false,
             options: self.options.clone(),

@@ -158,6 +158,10 @@ pub struct Settings {
     /// The kernel's boot.conf, of which a copy is patched
     #[arg(long, value_name = "FILE", env = "KHARNESS_BOOT_CONF")]
     pub boot_conf: Option<PathBuf>,
+    /// Set a key in the copy of boot.conf, in a disk too
+    #[serde(skip)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = value::key_and_value)]
+    pub set: Vec<(String, String)>,
     /// The UEFI firmware [default: the distribution's OVMF]
     #[arg(long, value_name = "FILE")]
     pub firmware: Option<PathBuf>,

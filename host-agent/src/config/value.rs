@@ -120,3 +120,13 @@ impl Visitor<'_> for Number {
         self.check(number, Unexpected::Float(number))
     }
 }
+
+/// Parses a line of `boot.conf`.
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let is_key =
+        |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_graphic() && c != '#');
+    match text.split_once('=') {
+        Some((key, value)) if is_key(key.trim()) => Ok((key.trim().into(), value.trim().into())),
+        _ => Err("expected KEY=VALUE, such as log_level=debug"),
+    }
+}

@@ -9,9 +9,14 @@ use super::layout::Layout;
 use super::volumes::boot_confs;
 use super::*;
 use crate::config::Boot;
+use crate::config::Settings;
+use crate::error::Result;
 
 const LOADER: (&str, &str, &[u8]) = ("BOOT", "BOOTX64.EFI", b"MZ");
-const MM: [(&str, &str); 1] = [("test_suite", "mm")];
+
+fn suite(name: &str) -> Result<BootConfEdit> {
+    BootConfEdit::new(&Settings::default(), vec![("test_suite", name.into())])
+}
 
 fn disk(files: &[(&str, &str, &[u8])]) -> File {
     let disk = tempfile::tempfile().unwrap();
@@ -34,7 +39,7 @@ fn refusal(disk: &File) -> String {
 fn each_boot_conf_is_patched_whether_it_grows_or_shrinks() {
     let long = format!("test_suite={}\r\nkept = 1", "x".repeat(9000));
     let disk = disk(&[("a", "BOOT.CONF", long.as_bytes()), ("b", "boot.conf", b"")]);
-    assert!(patch_boot_conf(&disk, &MM).unwrap());
+    assert!(patch_boot_conf(&disk, &suite("mm").unwrap()).unwrap());
     assert_eq!(
         texts(&disk),
         ["test_suite=mm\n", "test_suite=mm\r\nkept = 1"]
@@ -44,14 +49,14 @@ fn each_boot_conf_is_patched_whether_it_grows_or_shrinks() {
 #[test]
 fn a_disk_without_boot_conf_says_so() {
     let disk = disk(&[LOADER]);
-    assert!(!patch_boot_conf(&disk, &MM).unwrap());
+    assert!(!patch_boot_conf(&disk, &suite("mm").unwrap()).unwrap());
     assert_eq!(boot_method(&disk, None).unwrap(), Boot::Uefi);
 }
 
 #[test]
 fn bad_values_are_refused_from_the_file_and_from_the_caller() {
-    let error = |text, suite| {
-        let result = patched_boot_conf(text, &[("test_suite", suite)]);
+    let error = |text, name| {
+        let result = suite(name).and_then(|edit| edit.apply(text));
         result.unwrap_err().to_string()
     };
     assert!(error(b"\ntest_quiet=maybe", "mm").contains("line 2: test_quiet"));
@@ -107,7 +112,7 @@ proptest! {
         for (offset, byte) in damage {
             disk.write_all_at(&[byte], offset).unwrap();
         }
-        if let Err(error) = patch_boot_conf(&disk, &MM) {
+        if let Err(error) = patch_boot_conf(&disk, &suite("mm").unwrap()) {
             prop_assert_eq!(error.exit_code(), crate::error::exit::USAGE);
         }
     }

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
+use super::BootConfEdit;
 use super::layout::Layout;
 use super::partition::Partition;
-use super::patched_boot_conf;
 use crate::config::Boot;
 use crate::error::{Error, Result};
 
@@ -13,9 +13,9 @@ use crate::error::{Error, Result};
 const MOST_ENTRIES: usize = 100_000;
 const LARGEST_BOOT_CONF: u64 = 1 << 20;
 
-/// Sets keys in each `boot.conf` under `\EFI` on the disk's FAT volumes, and says whether there was
+/// Rewrites each `boot.conf` under `\EFI` on the disk's FAT volumes, and says whether there was
 /// one. `disk` must be a [`super::private_copy`].
-pub fn patch_boot_conf(disk: &File, settings: &[(&str, &str)]) -> Result<bool> {
+pub fn patch_boot_conf(disk: &File, edit: &BootConfEdit) -> Result<bool> {
     let mut found = false;
     for partition in Layout::read(disk)?.fat_volumes {
         let volume = partition.mount().map_err(damaged)?;
@@ -26,7 +26,7 @@ pub fn patch_boot_conf(disk: &File, settings: &[(&str, &str)]) -> Result<bool> {
             if limited.limit() == 0 {
                 return Err(damaged("its boot.conf is larger than 1 MiB"));
             }
-            let text = patched_boot_conf(&original, settings)?;
+            let text = edit.apply(&original)?;
             io::Seek::rewind(&mut file)
                 .and_then(|()| file.write_all(&text))
                 .and_then(|()| file.truncate())
@@ -41,7 +41,13 @@ pub fn patch_boot_conf(disk: &File, settings: &[(&str, &str)]) -> Result<bool> {
         }
         volume.unmount().map_err(damaged)?;
     }
-    Ok(found)
+    match edit.flag {
+        Some(flag) if !found => Err(Error::usage(
+            r"the disk has no boot.conf under \EFI on a FAT volume, so there is none to change",
+            format!("put one where its loader reads it, or run it without {flag}"),
+        )),
+        _ => Ok(found),
+    }
 }
 
 /// The firmware that boots this disk or ISO: the `wanted` one if it can, else the one that fits.

@@ -10,7 +10,7 @@ pub fn build(_kernel: &[u8], _boot_conf: &[u8]) -> Result<PrivateFile> {
     Err(refusal())
 }
 
-pub fn patch_boot_conf(_disk: &File, _settings: &[(&str, &str)]) -> Result<bool> {
+pub fn patch_boot_conf(_disk: &File, _edit: &super::BootConfEdit) -> Result<bool> {
     Err(refusal())
 }
 

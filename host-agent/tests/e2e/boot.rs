@@ -1,5 +1,7 @@
 //! The UEFI path, disks that we make, and disks that someone else made.
 
+mod boot_conf;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

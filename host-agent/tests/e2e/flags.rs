@@ -72,6 +72,7 @@ const FLAGS: &[(&str, &[&str])] = &[
         "wrrwwrww",
         &["--memory=64", "--accel=tcg", "--boot-conf=empty", "-- -s"],
     ),
+    ("wrrrwrrr", &["--set=key=value"]),
     ("wrrw-rww", &["--boot=direct"]),
     ("rrrwwwnn", &["--expect-reboot", "--linger=1"]),
     ("rrrrrrrr", &["--firmware=empty"]),

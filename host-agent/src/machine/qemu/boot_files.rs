@@ -50,11 +50,8 @@ impl BootFiles {
             for offset in offsets {
                 image.0.write_all_at(request, offset).map_err(copy_error)?;
             }
-            let patched = disk::patch_boot_conf(&image.0, &launch.key_pairs())?;
-            let narrowed = launch.keys.iter().any(|(key, value)| {
-                *key == kharness_protocol::boot_conf::SUITE && !value.is_empty()
-            });
-            if narrowed && !patched && request.is_empty() {
+            let patched = disk::patch_boot_conf(&image.0, &launch.edit)?;
+            if launch.edit.names_a_category() && !patched && request.is_empty() {
                 return Err(Error::usage(
                     r"the disk has no boot.conf under \EFI, so its kernel cannot be told a category",
                     "run it without --category",

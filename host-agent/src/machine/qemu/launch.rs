@@ -28,8 +28,8 @@ pub struct Launch<'a> {
     pub(super) image: &'a Image,
     /// The offsets of the request block in the image.
     pub(super) blocks: Vec<u64>,
-    /// The keys to set in `boot.conf`.
-    pub(super) keys: Vec<(&'static str, String)>,
+    /// What to change in `boot.conf`.
+    pub(super) edit: disk::BootConfEdit,
     /// The `boot.conf` that goes with a kernel that is not on a disk, patched.
     pub(super) boot_conf: Option<Vec<u8>>,
     pub(super) slides: Mutex<BTreeSet<u64>>,
@@ -83,8 +83,8 @@ impl<'a> Launch<'a> {
         if boot == Boot::Uefi && !has_firmware {
             machine.add(uefi_firmware(arch, settings.firmware.as_deref())?);
         }
-        if boot == Boot::Direct && settings.boot_conf.is_some() && machine.user_gives(&["-initrd"])
-        {
+        let edit = disk::BootConfEdit::new(settings, keys)?;
+        if boot == Boot::Direct && edit.flag.is_some() && machine.user_gives(&["-initrd"]) {
             return Err(Error::usage(
                 "QEMU loads boot.conf as the initial RAM disk, and -initrd names another",
                 "leave out one of the two",
@@ -99,15 +99,14 @@ impl<'a> Launch<'a> {
             blocks: kernel
                 .map(|kernel| kernel.blocks.clone())
                 .unwrap_or_default(),
-            keys,
+            edit,
             boot_conf: None,
             slides: Mutex::default(),
             machine,
         };
-        if is_pvh && kernel.is_some()
-            || image.format != Format::Disk && settings.boot_conf.is_some()
+        if is_pvh && kernel.is_some() || image.format != Format::Disk && launch.edit.flag.is_some()
         {
-            launch.boot_conf = Some(launch.read_boot_conf(settings.boot_conf.as_deref())?);
+            launch.boot_conf = Some(launch.edit.apply(b"")?);
         }
         Ok(launch)
     }
@@ -138,18 +137,6 @@ impl<'a> Launch<'a> {
             .lock()
             .map(|slides| slides.clone())
             .unwrap_or_default()
-    }
-
-    pub(super) fn key_pairs(&self) -> Vec<(&str, &str)> {
-        self.keys
-            .iter()
-            .map(|(key, value)| (*key, &**value))
-            .collect()
-    }
-
-    fn read_boot_conf(&self, path: Option<&Path>) -> Result<Vec<u8>> {
-        let original = path.map(disk::read_boot_conf).transpose()?;
-        disk::patched_boot_conf(&original.unwrap_or_default(), &self.key_pairs())
     }
 
     /// The command line for a QEMU that runs without the agent, and exits when its guest resets.
