@@ -15,8 +15,6 @@ mod doctor;
 mod exec;
 mod failure_summary;
 mod libtest;
-mod libtest_json;
-mod libtest_results;
 #[cfg(feature = "cli")]
 mod list;
 #[cfg(feature = "cli")]

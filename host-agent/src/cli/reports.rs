@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 
 use super::buffered_output::Stream;
+use super::libtest::results::{LogFile, TimeLimits};
 use super::libtest::{self, LibtestArgs};
-use super::libtest_results::{LogFile, TimeLimits};
 use super::terminal::{Style, Terminal};
 use crate::bazel;
 use crate::error::{Error, Result};

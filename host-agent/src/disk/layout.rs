@@ -7,8 +7,8 @@ use std::ops::Range;
 use gpt::disk::LogicalBlockSize::Lb512;
 use gpt::mbr::PartRecord;
 
+use super::existing_disk::damaged;
 use super::partition::{Partition, SECTOR};
-use super::volumes::damaged;
 use crate::error::{Error, Result};
 
 const ISO_SECTOR: usize = 2048;
@@ -20,7 +20,7 @@ const MBR_TYPE_GPT: u8 = 0xee;
 const MOST_GPT_ENTRIES: u32 = 1024;
 
 /// Formats that must be unpacked first: the first bytes, the name, and the command that does it.
-const PACKED: [(&[u8], &str, &str); 6] = [
+const CONTAINER_FORMATS: [(&[u8], &str, &str); 6] = [
     (b"QFI\xfb", "qcow2", CONVERT),
     (b"KDMV", "VMDK", CONVERT),
     (b"vhdxfile", "VHDX", CONVERT),
@@ -32,10 +32,10 @@ const CONVERT: &str = "qemu-img convert -O raw IMAGE disk.img";
 
 /// What is on a disk.
 pub(super) struct Layout<'a> {
-    /// None on an ISO, whose files cannot be changed.
+    /// Empty for an ISO, whose files cannot be changed.
     pub fat_volumes: Vec<Partition<'a>>,
     /// Whether a BIOS would find a boot loader. A FAT volume's own sector does not count, because
-    /// formatting puts code there that only prints a complaint.
+    /// formatting puts code there that only prints an error.
     pub has_bios_code: bool,
     pub is_iso: bool,
 }
@@ -44,7 +44,8 @@ impl<'a> Layout<'a> {
     pub fn read(mut disk: &'a File) -> Result<Self> {
         let size = disk.seek(SeekFrom::End(0)).map_err(damaged)?;
         let head = first_bytes(disk, 0, ISO_BOOT_RECORD + ISO_SECTOR)?;
-        if let Some((_, format, command)) = PACKED.iter().find(|p| head.starts_with(p.0)) {
+        if let Some((_, format, command)) = CONTAINER_FORMATS.iter().find(|p| head.starts_with(p.0))
+        {
             return Err(Error::usage(
                 format!("the image is in {format} format, and only raw disks can be booted"),
                 format!("make a raw one: {command}"),
@@ -134,8 +135,8 @@ fn little_endian(bytes: &[u8]) -> u64 {
 /// `count` bytes from `start`, with zeros for those past the end.
 fn first_bytes(disk: &File, start: u64, count: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(count);
-    let mut stretch = Partition::new(disk, start..start.saturating_add(count as u64));
-    stretch.read_to_end(&mut bytes).map_err(damaged)?;
+    let mut range = Partition::new(disk, start..start.saturating_add(count as u64));
+    range.read_to_end(&mut bytes).map_err(damaged)?;
     bytes.resize(count, 0);
     Ok(bytes)
 }

@@ -1,4 +1,4 @@
-//! A stretch of a disk image, as a file of its own.
+//! Reads and writes one partition of a disk image as if it were a file.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -7,7 +7,7 @@ use std::ops::Range;
 /// The size of a sector in bytes.
 pub(super) const SECTOR: u64 = 512;
 
-/// Reads and writes never leave the stretch.
+/// A byte range of a disk image. Reads and writes never leave it.
 #[derive(Debug)]
 pub(super) struct Partition<'a> {
     disk: &'a File,
@@ -26,6 +26,7 @@ impl<'a> Partition<'a> {
         }
     }
 
+    /// Opens the FAT file system in it.
     pub fn mount(mut self) -> io::Result<fatfs::FileSystem<Self>> {
         self.position = 0;
         fatfs::FileSystem::new(self, fatfs::FsOptions::new())

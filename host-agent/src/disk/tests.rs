@@ -5,8 +5,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::existing_disk::boot_confs;
 use super::layout::Layout;
-use super::volumes::boot_confs;
 use super::*;
 use crate::config::Boot;
 use crate::config::Settings;
@@ -20,7 +20,7 @@ fn suite(name: &str) -> Result<BootConfEdit> {
 
 fn disk(files: &[(&str, &str, &[u8])]) -> File {
     let disk = tempfile::tempfile().unwrap();
-    make::write_disk(&disk, files).unwrap();
+    uefi_disk::write_disk(&disk, files).unwrap();
     disk
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Each file is parsed on its own. Names are followed through `use`, but types are not resolved.
 
-mod scan;
+mod test_code;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +15,13 @@ use wildmatch::WildMatch;
 use crate::config::Policy;
 use crate::error::{Error, Result};
 use crate::image::source::{Imports, MARKER, OptOuts};
-pub use scan::Scan;
+pub use test_code::Scan;
 
 const FORBIDDEN: [&str; 5] = ["init", "*_init", "boot_progress", "panic", "kharness::run"];
 /// Methods of Rust's own library.
 const ALWAYS_ALLOWED: [&str; 3] = ["*assume_init", "get_or_init", "get_or_try_init"];
 
-/// A breach of the policy.
+/// A line that breaks the policy.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Breach {
     /// The file that it is in.
@@ -154,7 +154,7 @@ fn is_test_file(path: &Path) -> bool {
     });
     let modules = inside.unwrap_or(path).with_extension("");
     let mut names = modules.iter();
-    names.any(|name| scan::is_named_for_tests(&name.to_string_lossy()))
+    names.any(|name| test_code::is_named_for_tests(&name.to_string_lossy()))
 }
 
 /// Every breach of `policy` in `sources`, in the order of files and lines.

@@ -1,6 +1,6 @@
 //! `kharness runner`: what cargo and nextest start in place of a program that they built.
 
-mod plain;
+mod cargo_run;
 mod report_names;
 
 use std::path::Path;
@@ -77,7 +77,7 @@ pub fn run(
         list(&run, &libtest)?;
         return Ok(exit::PASSED);
     } else if is_for_cargo_run(&run.image) {
-        return plain::boot(&run);
+        return cargo_run::boot(&run);
     }
     libtest.apply_to(&mut run.report);
     run.options.most_jobs = libtest.test_threads;
@@ -87,7 +87,7 @@ pub fn run(
         // The first event names the seed, so it is drawn here.
         run.options.shuffle = Some(seed.or_else(|| Some(fastrand::u32(..).into())));
     }
-    report_names::keep_apart(&mut run);
+    report_names::make_unique(&mut run);
 
     let mut reports = Reports::open(&run.report, &run.inputs())?;
     let ran = test(&run, &libtest, &mut reports);

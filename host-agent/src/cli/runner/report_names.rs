@@ -10,7 +10,7 @@ use crate::cli::run;
 use crate::os;
 
 /// Changes the names of the files that `args` ask for, where that is needed.
-pub fn keep_apart(args: &mut run::Args) {
+pub fn make_unique(args: &mut run::Args) {
     let program = args.image.file_name().unwrap_or_default().to_string_lossy();
     let report = &mut args.report;
     let reports = [
@@ -33,12 +33,13 @@ pub fn keep_apart(args: &mut run::Args) {
             // Each test is a process there, and nextest writes the report of them all.
             *wanted = None;
         } else if std::env::var_os("CARGO_MANIFEST_DIR").is_some() {
-            *wanted = Some(claim(path, &program, &os::parent_identity()));
+            *wanted = Some(unique_name(path, &program, &os::parent_identity()));
         }
     }
 }
 
-fn claim(path: PathBuf, program: &str, cargo: &str) -> PathBuf {
+/// The name under which `program` writes the report `path`. `cargo` identifies the cargo process.
+fn unique_name(path: PathBuf, program: &str, cargo: &str) -> PathBuf {
     let folder = os::cache_folder().join("reports");
     let hash = crc32fast::hash(path.as_os_str().as_encoded_bytes());
     let record = folder.join(format!("{hash:08x}"));

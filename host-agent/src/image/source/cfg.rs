@@ -34,6 +34,49 @@ impl Not for Truth {
     }
 }
 
+/// Whether some code is compiled for the kernel's target.
+#[derive(Clone, Copy)]
+pub struct Compiled {
+    /// As the crate was built.
+    pub now: Truth,
+    /// If it were built with `cfg(test)`.
+    pub under_test: Truth,
+    /// The file and line of the condition that needs `cfg(test)`, if one does.
+    pub needs_test_at: Option<(usize, usize)>,
+}
+
+impl Compiled {
+    /// Code under no condition.
+    pub const ALWAYS: Self = Self {
+        now: Truth::Yes,
+        under_test: Truth::Yes,
+        needs_test_at: None,
+    };
+
+    /// Code under both conditions.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            now: self.now.min(other.now),
+            under_test: self.under_test.min(other.under_test),
+            needs_test_at: self.needs_test_at.or(other.needs_test_at),
+        }
+    }
+
+    /// Code under the opposite condition.
+    pub fn negated(self) -> Self {
+        Self {
+            now: !self.now,
+            under_test: !self.under_test,
+            needs_test_at: None,
+        }
+    }
+
+    /// Whether only `cfg(test)` is missing.
+    pub fn is_test_only(self) -> bool {
+        self.now == Truth::No && self.under_test != Truth::No
+    }
+}
+
 /// What one crate was compiled with.
 pub struct Cfg<'a> {
     /// The target's name.

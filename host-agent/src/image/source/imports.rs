@@ -1,4 +1,4 @@
-//! What the names that `use` brings in stand for.
+//! Resolves the names that `use` imports to their full paths.
 
 use std::collections::HashMap;
 
@@ -51,7 +51,8 @@ impl Imports {
         self.names.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// All that `path` may stand for by these imports: itself only if nothing imports its start.
+    /// Every full path that `path` may mean. If no `use` names its first segment, that is `path`
+    /// itself, and `path` under each `use ...::*`.
     pub fn expand(&self, path: &[String]) -> Vec<Name> {
         let Some((first, rest)) = path.split_first() else {
             return Vec::new();

@@ -10,19 +10,8 @@ use std::{io, mem};
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 
-use super::cfg::{Cfg, Truth, comma_separated};
+use super::cfg::{Cfg, Compiled, Truth, comma_separated};
 use super::{File, Imports, TestAttribute, read};
-
-/// Whether some code is compiled for the kernel's target.
-#[derive(Clone, Copy)]
-pub struct Compiled {
-    /// As the crate was built.
-    pub now: Truth,
-    /// If it were built with `cfg(test)`.
-    pub under_test: Truth,
-    /// The file and line of the condition that needs `cfg(test)`, if one does.
-    pub needs_test_at: Option<(usize, usize)>,
-}
 
 /// A test attribute, or the call of a macro that writes one.
 #[derive(Clone)]
@@ -75,35 +64,6 @@ struct Item {
     condition: Compiled,
     path: Option<String>,
     attributes: Vec<(Vec<String>, usize, Compiled)>,
-}
-
-impl Compiled {
-    const ALWAYS: Self = Self {
-        now: Truth::Yes,
-        under_test: Truth::Yes,
-        needs_test_at: None,
-    };
-
-    fn and(self, other: Self) -> Self {
-        Self {
-            now: self.now.min(other.now),
-            under_test: self.under_test.min(other.under_test),
-            needs_test_at: self.needs_test_at.or(other.needs_test_at),
-        }
-    }
-
-    fn negated(self) -> Self {
-        Self {
-            now: !self.now,
-            under_test: !self.under_test,
-            needs_test_at: None,
-        }
-    }
-
-    /// Whether only `cfg(test)` is missing.
-    pub fn is_test_only(self) -> bool {
-        self.now == Truth::No && self.under_test != Truth::No
-    }
 }
 
 impl Default for Item {

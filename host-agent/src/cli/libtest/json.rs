@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::libtest::Listed;
-use super::libtest_results::Counts;
+use super::Listed;
+use super::results::Counts;
 use crate::outcome::{Bucket, FindingKind, Outcome};
 use crate::report::text::{headline, located, plain_lines};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::libtest_json::result_word;
+use super::json::result_word;
 use crate::error::{Error, Result};
 use crate::outcome::{Bucket, Finding, Outcome, Status, Summary};
 use crate::report::destination::Destination;

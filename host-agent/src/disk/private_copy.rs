@@ -1,4 +1,4 @@
-//! Private copies of disk images, which may be far larger than memory.
+//! Makes the copy of a disk image that a run may change. An image may be far larger than memory.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -16,8 +16,8 @@ pub fn private_copy(image: &Path) -> Result<PrivateFile> {
         let cause = format!("cannot read {}: {error}", image.display());
         Error::usage(cause, "check the path, or build the image first")
     })?;
-    let copy = nameless_file()?;
-    copy_sparse(&original, &copy.0).map_err(no_room)?;
+    let copy = temporary_file()?;
+    copy_sparse(&original, &copy.0).map_err(write_error)?;
     Ok(copy)
 }
 
@@ -42,11 +42,13 @@ pub fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn nameless_file() -> Result<PrivateFile> {
-    PrivateFile::on_disk().map_err(no_room)
+/// An empty file that has no name, and is gone when it is closed.
+pub(super) fn temporary_file() -> Result<PrivateFile> {
+    PrivateFile::on_disk().map_err(write_error)
 }
 
-pub(super) fn no_room(error: impl Display) -> Error {
+/// The error for a [`temporary_file`] that cannot be written.
+pub(super) fn write_error(error: impl Display) -> Error {
     Error::cannot_run(
         format!("cannot write a private disk image: {error}"),
         "set TMPDIR to a folder with room for it",

@@ -2,10 +2,12 @@
 //!
 //! *Libtest* is Rust's own test harness, which defines them.
 
+pub mod json;
+pub mod results;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::libtest_json;
 use super::reports::ReportArgs;
 use crate::config::{NameFilter, heading};
 use crate::report::verdict::count_of;
@@ -131,7 +133,7 @@ impl LibtestArgs {
             Format::Pretty => {
                 list += &format!("\n{}, 0 benchmarks\n", count_of(tests.len() as u64))
             }
-            Format::Json => list = libtest_json::discovery(tests),
+            Format::Json => list = json::discovery(tests),
             Format::Terse | Format::Junit => {}
         }
         // A reader such as `head` may leave early.

@@ -12,7 +12,7 @@ use crate::os::PrivateFile;
 
 const MIB: u64 = 1 << 20;
 /// Room for FAT's tables and for the user's own edits. It takes no space until it is written.
-const SPARE: u64 = 32 * MIB;
+const FREE_SPACE: u64 = 32 * MIB;
 
 /// A disk that boots the PVH `kernel` under UEFI.
 pub fn build(kernel: &[u8], boot_conf: &[u8]) -> Result<PrivateFile> {
@@ -22,8 +22,8 @@ pub fn build(kernel: &[u8], boot_conf: &[u8]) -> Result<PrivateFile> {
         ("kharness", "kernel.elf", kernel),
         ("kharness", "boot.conf", boot_conf),
     ];
-    let disk = super::copy::nameless_file()?;
-    write_disk(&disk.0, &files).map_err(super::copy::no_room)?;
+    let disk = super::private_copy::temporary_file()?;
+    write_disk(&disk.0, &files).map_err(super::private_copy::write_error)?;
     Ok(disk)
 }
 
@@ -33,7 +33,7 @@ pub(super) fn write_disk(
     files: &[(&str, &str, &[u8])],
 ) -> Result<(), Box<dyn StdError>> {
     let contents: u64 = files.iter().map(|file| file.2.len() as u64).sum();
-    let size = (contents + contents / 64 + SPARE).next_multiple_of(MIB);
+    let size = (contents + contents / 64 + FREE_SPACE).next_multiple_of(MIB);
     // The partition tables have the first and the last MiB.
     let total = size + 2 * MIB;
     disk.set_len(total)?;
@@ -42,14 +42,8 @@ pub(super) fn write_disk(
     let config = gpt::GptConfig::new().writable(true);
     let mut table = config.create_from_device(disk, None)?;
     let kind = gpt::partition_types::EFI;
-    table.add_partition_at(
-        "EFI system partition",
-        1,
-        MIB / SECTOR,
-        size / SECTOR,
-        kind,
-        0,
-    )?;
+    let (first, sectors) = (MIB / SECTOR, size / SECTOR);
+    table.add_partition_at("EFI system partition", 1, first, sectors, kind, 0)?;
     table.write()?;
 
     let mut partition = Partition::new(disk, MIB..MIB + size);

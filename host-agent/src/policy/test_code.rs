@@ -1,4 +1,7 @@
-//! Walks one file's syntax for its tests, its test code and the calls in that.
+//! Finds the test code in one file, and the calls that it makes.
+//!
+//! *Test code* is a test or fixture, a module that is named for tests or has `#[cfg(test)]`, and a
+//! private function that only those call.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
@@ -28,7 +31,7 @@ pub(super) struct Call {
 pub struct Scan {
     /// The number of functions with `#[kharness::test]`.
     pub tests: usize,
-    /// The lines of the `check!`, `require!` and `assert!` calls, and their kin, in test code.
+    /// The lines of the `check!`, `require!` and `assert!` calls of all forms in test code.
     pub checks: Vec<usize>,
     pub(super) imports: Imports,
     pub(super) plain_tests: Vec<usize>,
@@ -43,13 +46,13 @@ pub(super) fn is_named_for_tests(name: &str) -> bool {
 
 impl Scan {
     pub(super) fn of(file: &syn::File, is_test_file: bool) -> Self {
-        let mut walk = Walk {
+        let mut visitor = Visitor {
             in_test_code: is_test_file,
             module_imports: imports_of(&file.items),
-            ..Walk::default()
+            ..Visitor::default()
         };
-        walk.visit_file(file);
-        walk.scan
+        visitor.visit_file(file);
+        visitor.scan
     }
 
     /// The calls in tests, in test modules, and in private functions that only those reach.
@@ -111,10 +114,10 @@ impl Scan {
 }
 
 #[derive(Default)]
-struct Walk {
+struct Visitor {
     scan: Scan,
     in_test_code: bool,
-    /// The current module's alone: they decide what an attribute means.
+    /// The imports of the current module only, which decide what an attribute means.
     module_imports: Imports,
     caller: Option<String>,
     variables: HashSet<String>,
@@ -144,8 +147,8 @@ fn has_word(tokens: TokenStream, wanted: &str) -> bool {
     })
 }
 
-impl Walk {
-    fn note(&mut self, path: Name, is_method: bool, span: Span) {
+impl Visitor {
+    fn record_call(&mut self, path: Name, is_method: bool, span: Span) {
         self.scan.calls.push(Call {
             path,
             is_method,
@@ -175,17 +178,19 @@ impl Walk {
             self.scan.plain_tests.push(meta.span().start().line);
         } else if let (Some(_), syn::Meta::List(options)) = (attribute, meta) {
             // The values of listed cases are test code too.
-            self.within(&[], true, |walk| walk.search_tokens(options.tokens.clone()));
+            self.within(&[], true, |visitor| {
+                visitor.search_tokens(options.tokens.clone())
+            });
         }
         attribute.is_some()
     }
 
     /// Walks an item, as test code if it lies in some, `is_test` says so or `attributes` do.
-    fn within(&mut self, attributes: &[Attribute], is_test: bool, walk: impl FnOnce(&mut Self)) {
+    fn within(&mut self, attributes: &[Attribute], is_test: bool, visit: impl FnOnce(&mut Self)) {
         let marks = attributes.iter().filter(|a| self.marks_test_code(&a.meta));
         let is_test = marks.count() > 0 || is_test || self.in_test_code;
         let outer = replace(&mut self.in_test_code, is_test);
-        walk(self);
+        visit(self);
         self.in_test_code = outer;
     }
 
@@ -216,7 +221,7 @@ impl Walk {
                         && punctuation.is_empty()
                         && callee.first().is_some_and(|first| first != "fn");
                     if is_call {
-                        self.note(callee, is_method, span);
+                        self.record_call(callee, is_method, span);
                     }
                     self.search_tokens(group.stream());
                     if group.delimiter() == Delimiter::Brace {
@@ -231,14 +236,14 @@ impl Walk {
     }
 }
 
-impl<'ast> Visit<'ast> for Walk {
+impl<'ast> Visit<'ast> for Visitor {
     fn visit_item_mod(&mut self, module: &'ast syn::ItemMod) {
         let items = module.content.as_ref().map_or(&[][..], |(_, items)| items);
         let is_test = is_named_for_tests(&module.ident.to_string());
-        self.within(&module.attrs, is_test, |walk| {
-            let outer = replace(&mut walk.module_imports, imports_of(items));
-            visit::visit_item_mod(walk, module);
-            walk.module_imports = outer;
+        self.within(&module.attrs, is_test, |visitor| {
+            let outer = replace(&mut visitor.module_imports, imports_of(items));
+            visit::visit_item_mod(visitor, module);
+            visitor.module_imports = outer;
         });
     }
 
@@ -249,8 +254,8 @@ impl<'ast> Visit<'ast> for Walk {
         let outer_caller = self.caller.clone();
         self.caller.get_or_insert(name);
         let outer_variables = take(&mut self.variables);
-        self.within(&function.attrs, false, |walk| {
-            visit::visit_item_fn(walk, function)
+        self.within(&function.attrs, false, |visitor| {
+            visit::visit_item_fn(visitor, function)
         });
         (self.caller, self.variables) = (outer_caller, outer_variables);
     }
@@ -282,12 +287,12 @@ impl<'ast> Visit<'ast> for Walk {
     fn visit_expr_path(&mut self, expression: &'ast syn::ExprPath) {
         let name = name_of(&expression.path);
         if !matches!(name.as_slice(), [only] if self.variables.contains(only)) {
-            self.note(name, false, expression.path.span());
+            self.record_call(name, false, expression.path.span());
         }
     }
 
     fn visit_expr_method_call(&mut self, call: &'ast syn::ExprMethodCall) {
-        self.note(
+        self.record_call(
             vec![call.method.unraw().to_string()],
             true,
             call.method.span(),
