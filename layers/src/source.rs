@@ -169,12 +169,15 @@ impl Visit<'_> for Reader<'_> {
     fn visit_item(&mut self, item: &Item) {
         let attributes = match item {
             Item::Const(item) => &item.attrs[..],
+            Item::Enum(item) => &item.attrs,
             Item::Fn(item) => &item.attrs,
             Item::Impl(item) => &item.attrs,
             Item::Macro(item) => &item.attrs,
             Item::Mod(item) => &item.attrs,
             Item::Static(item) => &item.attrs,
             Item::Struct(item) => &item.attrs,
+            Item::Trait(item) => &item.attrs,
+            Item::Type(item) => &item.attrs,
             Item::Use(item) => &item.attrs,
             _ => &[],
         };

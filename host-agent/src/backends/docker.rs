@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::remote_shell::RemoteShell;
 use super::{Backend, Capability, Deadline, Launcher, Streams, Upload};
 use crate::error::{Error, Result};
-use crate::os::{self, BackgroundProgram, output_of, unstartable};
+use crate::os::{self, BackgroundProgram, output_of, start_error};
 
 /// What the container prints once it runs.
 const READY: &str = "kharness: the container is running\n";
@@ -195,7 +195,7 @@ impl Remover {
         let spawned = os::in_own_group(&mut shell).spawn();
         spawned
             .map(Self)
-            .map_err(|error| unstartable("/bin/sh".as_ref(), &error))
+            .map_err(|error| start_error("/bin/sh".as_ref(), &error))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::image::{self, Bootable};
 use crate::machine::device::Device;
 use crate::machine::factory::MachineFactory;
-use crate::os::broken;
+use crate::os::transfer_error;
 
 /// Boots one image, in QEMU or on the device.
 pub(super) struct Kernel {
@@ -121,8 +121,8 @@ impl Backend for Running {
         let mut reply = self.send_words(&words.join("\0"), Verb::Execute, &what, deadline)?;
         while let (State::Printed { is_stderr, code }, bytes) = reply {
             match is_stderr {
-                true => streams.stderr.write_all(&bytes).map_err(broken)?,
-                false => streams.stdout.write_all(&bytes).map_err(broken)?,
+                true => streams.stderr.write_all(&bytes).map_err(transfer_error)?,
+                false => streams.stdout.write_all(&bytes).map_err(transfer_error)?,
             }
             if let Some(code) = code {
                 return Ok(code);
@@ -143,7 +143,7 @@ impl Backend for Running {
         while (&mut *file.content)
             .take(CHUNK as u64)
             .read_to_end(&mut chunk)
-            .map_err(broken)?
+            .map_err(transfer_error)?
             > 0
         {
             self.file_call(Verb::Write(offset), &chunk, path, deadline)?;
@@ -161,7 +161,7 @@ impl Backend for Running {
             if chunk.is_empty() {
                 return Ok(());
             }
-            content.write_all(&chunk).map_err(broken)?;
+            content.write_all(&chunk).map_err(transfer_error)?;
             offset += chunk.len() as u64;
         }
     }

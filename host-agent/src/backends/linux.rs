@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::machine::command::CommandMachine;
 use crate::machine::qemu::command_line::{CommandLine, escaped};
 use crate::machine::qemu::monitor::Monitor;
-use crate::os::{self, PrivateFile, broken, output_of};
+use crate::os::{self, PrivateFile, output_of, transfer_error};
 
 /// Starts VMs as the options say.
 pub(super) struct Linux(pub TargetOptions);
@@ -36,7 +36,7 @@ impl Launcher for Linux {
 
 /// A private and a public key that are in no folder.
 fn make_keys(deadline: Deadline) -> Result<[PrivateFile; 2]> {
-    let folder = TempDir::with_prefix("kharness-key-").map_err(broken)?;
+    let folder = TempDir::with_prefix("kharness-key-").map_err(transfer_error)?;
     let mut keygen = Command::new("ssh-keygen");
     keygen.args([
         "-q", "-t", "ed25519", "-N", "", "-C", "kharness", "-f", "key",
@@ -49,8 +49,8 @@ fn make_keys(deadline: Deadline) -> Result<[PrivateFile; 2]> {
         Ok(key)
     };
     Ok([
-        hide("key").map_err(broken)?,
-        hide("key.pub").map_err(broken)?,
+        hide("key").map_err(transfer_error)?,
+        hide("key.pub").map_err(transfer_error)?,
     ])
 }
 
@@ -113,7 +113,7 @@ impl Vm {
         let keys = make_keys(deadline)?;
         let mut qemu = qemu(&options, user, &keys[1].path())?;
         let mut args = options.credentials()?;
-        let mut monitor = Monitor::attach(&mut qemu).map_err(broken)?;
+        let mut monitor = Monitor::attach(&mut qemu).map_err(transfer_error)?;
         let console = Console::start(Box::new(CommandMachine::once(qemu)))?;
 
         let table = monitor.human_command("info usernet", 0).unwrap_or_default();

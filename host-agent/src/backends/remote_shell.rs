@@ -13,7 +13,7 @@ use memchr::{memchr, memmem};
 use super::{Deadline, Output, Streams, Upload};
 use crate::clipped::Clipped;
 use crate::error::{Error, Result};
-use crate::os::{broken, output_of, start_program};
+use crate::os::{output_of, start_program, transfer_error};
 
 /// `$0` is the mark. `exec` bypasses the shell's builtins, which treat arguments their own way;
 /// it would take a leading dash for an option, but no builtin has one. The shell's own message about a
@@ -84,7 +84,7 @@ impl<F: Fn(&[&str], bool) -> Command> RemoteShell<F> {
             let step = deadline.tick(what).and_then(|wait| {
                 let (stdout, stderr) = (&mut stdout, &mut stderr);
                 let streams = &mut Streams { stdout, stderr };
-                client.relay(input, streams, wait).map_err(broken)
+                client.relay(input, streams, wait).map_err(transfer_error)
             });
             match (step, stdout.code().and(stderr.code())) {
                 (Err(error), _) => {

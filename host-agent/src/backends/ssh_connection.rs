@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::remote_shell::RemoteShell;
 use super::{Deadline, EXECUTE_TIMEOUT, Output, local_file};
 use crate::error::{Error, Result};
-use crate::os::{self, BackgroundProgram, PrivateFile, broken, run_program};
+use crate::os::{self, BackgroundProgram, PrivateFile, run_program, transfer_error};
 
 /// The variable that holds the password or the key's passphrase. It is never on a command line.
 pub(super) const PASSWORD: &str = "KHARNESS_SSH_PASSWORD";
@@ -53,8 +53,8 @@ impl Connection {
         connect_timeout: u64,
         deadline: Deadline,
     ) -> Result<Self, LoginError> {
-        let folder = TempDir::with_prefix("kharness-ssh-").map_err(broken)?;
-        let handle = File::open(folder.path()).map_err(broken)?;
+        let folder = TempDir::with_prefix("kharness-ssh-").map_err(transfer_error)?;
+        let handle = File::open(folder.path()).map_err(transfer_error)?;
         // A socket's path holds 107 bytes, and Bazel's temporary folder alone is longer.
         let socket = os::path_of(&handle).join("control");
 
@@ -96,8 +96,8 @@ fn answer_prompts(ssh: &mut Command) -> Result<Option<PrivateFile>> {
         ssh.arg("-oBatchMode=yes");
         return Ok(None);
     }
-    let mut script = PrivateFile::new().map_err(broken)?;
-    writeln!(script.0, "#!/bin/sh\nprintf '%s\\n' \"${PASSWORD}\"").map_err(broken)?;
+    let mut script = PrivateFile::new().map_err(transfer_error)?;
+    writeln!(script.0, "#!/bin/sh\nprintf '%s\\n' \"${PASSWORD}\"").map_err(transfer_error)?;
     ssh.env("SSH_ASKPASS", script.path())
         .env("SSH_ASKPASS_REQUIRE", "force");
     ssh.arg("-oNumberOfPasswordPrompts=1");
@@ -172,12 +172,12 @@ impl Sftp {
 
     /// Copies a file from the target. If that fails, the local file stays as it was.
     pub fn get(&self, remote: &str, local: impl AsRef<Path>) -> Result<()> {
-        let folder = TempDir::with_prefix("kharness-sftp-").map_err(broken)?;
+        let folder = TempDir::with_prefix("kharness-sftp-").map_err(transfer_error)?;
         let copy = folder.path().join("copy");
         self.run("get", &[remote, &copy.to_string_lossy()])?;
         local_file::replace(local.as_ref(), |to| {
             let copied = File::open(&copy).and_then(|mut copy| std::io::copy(&mut copy, to));
-            copied.map(drop).map_err(broken)
+            copied.map(drop).map_err(transfer_error)
         })
     }
 

@@ -9,7 +9,7 @@ use super::device::{Commands, ImageCopy};
 use super::user_command::UserCommand;
 use super::{Machine, Reading, Stop};
 use crate::error::{Error, Result};
-use crate::os::{Capture, Child, unstartable};
+use crate::os::{Capture, Child, start_error};
 
 /// How much of the end of its standard error is shown.
 const STDERR_SHOWN: u64 = 4096;
@@ -73,7 +73,7 @@ impl CommandMachine {
             command.stdin(Stdio::piped()).stderr(stderr.try_clone()?);
             Ok((Child::spawn(command, Capture::Stdout)?, stderr))
         });
-        self.running = Some(spawned.map_err(|error| unstartable(&program, &error))?);
+        self.running = Some(spawned.map_err(|error| start_error(&program, &error))?);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::spawn::ProcessGroup;
-use super::{Capture, Child, Reading, unstartable};
+use super::{Capture, Child, Reading, start_error};
 use crate::clipped::Clipped;
 use crate::error::Result;
 
@@ -27,7 +27,7 @@ impl BackgroundProgram {
         let reader = Some(thread::spawn(move || {
             let mut child = match Child::spawn(command.stdin(Stdio::piped()), Capture::Merged) {
                 Ok(child) => child,
-                Err(e) => return drop(report.send(Err(unstartable(command.get_program(), &e)))),
+                Err(e) => return drop(report.send(Err(start_error(command.get_program(), &e)))),
             };
             child.spares_descendants = true;
             let _ = report.send(Ok(child.group.take()));

@@ -1,4 +1,4 @@
-//! Starts a program, feeds it, reads it and ends it. Every way to run a program builds on this.
+//! Starts a program, feeds it, reads it and ends it. Every runner in this folder builds on it.
 //!
 //! A *descendant* is a process that the program has started and that is still in its process
 //! group. It may keep the program's pipes open, so the end of the output is not the program's end.

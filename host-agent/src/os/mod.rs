@@ -32,7 +32,7 @@ pub use poll::{has_no_reader, wait_to_read, wait_to_read_or_write};
 pub use private_file::{PrivateFile, path_of, private_folder, private_socket_folder};
 pub use replace_file::replace_file;
 pub use run_program::{
-    Output, Streams, broken, output_of, run_program, start_program, unstartable, version_of,
+    Output, Streams, output_of, run_program, start_error, start_program, transfer_error, version_of,
 };
 pub use serial::open_serial_port;
 pub use signals::{catch_interrupts, interrupt, interrupted};

@@ -23,7 +23,7 @@ pub struct Streams<'a> {
 pub fn start_program(command: &mut Command) -> Result<Child> {
     command.stdin(Stdio::piped()).stderr(Stdio::piped());
     let spawned = Child::spawn(&mut *command, Capture::Stdout);
-    let mut child = spawned.map_err(|error| unstartable(command.get_program(), &error))?;
+    let mut child = spawned.map_err(|error| start_error(command.get_program(), &error))?;
     child.spares_descendants = true;
     Ok(child)
 }
@@ -38,7 +38,10 @@ pub fn run_program(
     let mut child = start_program(command)?;
     loop {
         let wait = deadline.tick(command.get_program().display())?;
-        if let Some(code) = child.relay(input, &mut streams, wait).map_err(broken)? {
+        if let Some(code) = child
+            .relay(input, &mut streams, wait)
+            .map_err(transfer_error)?
+        {
             return Ok(code);
         }
     }
@@ -61,13 +64,13 @@ pub fn version_of(program: &OsStr, flag: &str) -> Result<String> {
 }
 
 /// The error for a program that could not be started.
-pub fn unstartable(program: &OsStr, error: &io::Error) -> Error {
+pub fn start_error(program: &OsStr, error: &io::Error) -> Error {
     let cause = format!("cannot start {}: {error}", program.display());
     Error::cannot_run(cause, "install it, or put it on PATH")
 }
 
 /// The error for bytes that could not be read or stored on this side.
-pub fn broken(error: io::Error) -> Error {
+pub fn transfer_error(error: io::Error) -> Error {
     Error::cannot_run(
         format!("cannot pass the data on: {error}"),
         "check the local file and the free space; send large output to a file and download that",
