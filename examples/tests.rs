@@ -110,6 +110,34 @@ mod planted {
     }
 
     #[kharness::test]
+    #[ignore = "red on purpose"]
+    fn changes_the_interrupt_mask() {
+        flip_interrupt_mask();
+    }
+
+    #[kharness::test]
+    #[ignore = "the twin of the one before"]
+    fn restores_the_interrupt_mask() {
+        flip_interrupt_mask();
+        flip_interrupt_mask();
+    }
+
+    fn flip_interrupt_mask() {
+        use core::arch::asm;
+        // SAFETY: no device of these kernels raises an interrupt.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("mov {0}, cr8", "xor {0}, 1", "mov cr8, {0}", out(reg) _);
+            #[cfg(target_arch = "aarch64")]
+            asm!("mrs {0}, daif", "eor {0}, {0}, #0x80", "msr daif, {0}", out(reg) _);
+            #[cfg(target_arch = "riscv64")]
+            asm!("csrr {0}, sstatus", "xori {0}, {0}, 2", "csrw sstatus, {0}", out(reg) _);
+            #[cfg(target_arch = "arm")]
+            asm!("mrs {0}, primask", "eor {0}, #1", "msr primask, {0}", out(reg) _);
+        }
+    }
+
+    #[kharness::test]
     fn the_run_goes_on() {
         check!(copy(b"after").is_ok());
     }

@@ -22,29 +22,94 @@
 //! broken. All of it may be called from any CPU and from interrupt handlers.
 #![no_std]
 
+// The layers, lowest first. Each uses only those before it.
 mod base;
-mod fatal;
-pub mod fault;
-pub mod ledger;
-pub mod log;
-mod runner;
-mod scratch;
-mod search;
+
 mod test;
 
-pub use fatal::{Fault, on_fault, on_panic};
+mod detect;
+
+mod heap;
+
+mod search;
+
+mod runner;
+
+pub use detect::leaks::declared::{expect_leak, ignore_leaks};
+pub use detect::logs::suppress_log;
+pub use detect::scratch::{Scratch, scratch};
+pub use heap::Tracked;
 pub use kharness_macros::{setup, teardown, test};
-pub use ledger::{Tracked, expect_leak, ignore_leaks};
-pub use log::suppress_log;
-#[cfg(feature = "remote")]
-pub use runner::remote;
+pub use runner::crash::{Fault, on_fault, on_panic};
 pub use runner::run;
-pub use scratch::{Scratch, scratch};
 pub use search::race;
 pub use test::check::{Conclusion, Result, Stop};
 pub use test::cleanup::defer;
-pub use test::platform::{Feature, Platform, Threads};
+pub use test::platform::{CpuState, Feature, Platform, Threads};
 pub use test::qemu;
+#[cfg(feature = "remote")]
+pub use test::remote;
+
+/// Fault injection: make a chosen call fail, or [`sweep`](fault::sweep) through all of them.
+///
+/// ```
+/// use kharness::fault;
+///
+/// static DISK_READ: fault::Site = fault::Site::new("disk read");
+///
+/// fn read_sector() -> Result<(), ()> {
+///     if DISK_READ.should_fail() {
+///         return Err(());
+///     }
+///     Ok(())
+/// }
+///
+/// #[kharness::test]
+/// fn a_failed_read_is_reported() {
+///     DISK_READ.fail_next();
+///     kharness::check!(read_sector().is_err());
+/// }
+/// ```
+///
+/// Calls from interrupt handlers and from inside [`ledger::permanent`]
+/// are neither counted nor failed.
+pub mod fault {
+    pub use crate::detect::faults::{FRAMES, HEAP, MAPPING, Options, Site, USER_COPY};
+    pub use crate::search::sweep::sweep;
+}
+
+/// Leak accounting by identity: what a test acquires, it must release.
+///
+/// Only what is acquired while a test runs is recorded, so releasing something older never hides
+/// a new leak. The heap is covered by [`Tracked`]; the kernel reports everything else:
+///
+/// ```
+/// use kharness::ledger::Ledger;
+///
+/// static TIMERS: Ledger = Ledger::new("timers");
+///
+/// fn start_timer(id: u64) {
+///     TIMERS.acquire(id, 1);
+/// }
+///
+/// fn cancel_timer(id: u64) {
+///     TIMERS.release(id);
+/// }
+/// ```
+pub mod ledger {
+    pub use crate::detect::leaks::declared::{expect_leak, ignore_leaks};
+    pub use crate::detect::leaks::quota::{QUOTA, Quota};
+    pub use crate::detect::leaks::{FRAMES, THREADS};
+    pub use crate::detect::red_zones::settle;
+    pub use crate::heap::Tracked;
+    pub use crate::test::permanent::permanent;
+    pub use crate::test::records::Ledger;
+}
+
+/// The kernel's log during a run.
+pub mod log {
+    pub use crate::detect::logs::{suppress_log, write};
+}
 
 /// Whether this is a test build, that is, whether the cargo feature `enabled` is on.
 pub const ENABLED: bool = cfg!(feature = "enabled");
@@ -55,8 +120,9 @@ pub mod __private {
     pub use kharness_protocol::registry::flags;
 
     pub use crate::base::arena::StaticArena;
-    pub use crate::log::{check_logged, print};
-    pub use crate::runner::run_stage;
-    pub use crate::test::check::{Leave, Site, compared, failed, pending, skip};
+    pub use crate::detect::logs::{check_logged, print};
+    pub use crate::runner::fixtures::run_stage;
+    pub use crate::test::callback::Callback;
+    pub use crate::test::check::{Check, Leave, compared, failed, pending, skip};
     pub use crate::test::registry::{Fixture, Stage, Test};
 }

@@ -24,6 +24,7 @@ pub(crate) fn run(boot_conf: &'static [u8], arena: &'static mut [MaybeUninit<u8>
             yield_now: thread::yield_now,
         }),
         settle: Some(thread::wait_for_detached),
+        cpu_state: &[("the preemption count", || cpu::preemption_holds() as usize)],
         features: &[("rdrand", cpu::has_rdrand)],
         remote: Some(&crate::remote::REMOTE),
         ..kharness::Platform::new(serial::write, arch::exit)

@@ -20,7 +20,7 @@ pub fn expand(stage: &str, options: TokenStream, item: TokenStream) -> Result<To
     Ok(quote! {
         #function
         ::kharness::__register!("kharness_fixtures", __KHARNESS_FIXTURE: Fixture {
-            run: #call,
+            run: ::kharness::__private::Callback::rust(#call),
             module: ::core::module_path!(),
             stage: ::kharness::__private::Stage::#stage,
             run_stage: ::kharness::__private::run_stage,

@@ -49,4 +49,5 @@ phrases! {
     MoreLeaks => " more item(s) leaked from other places",
     ThreadsLeft => " thread(s) left running, the first with id ",
     NeverFired => " fault never fired: it was armed for call ",
+    RestoreState => " at the end: restore it on every path, or the next test would run with it",
 }

@@ -1,7 +1,8 @@
 //! How an image lists its tests, so that the host can read them without booting it.
 //!
-//! [`SECTION`] is an array of C structs: the test's function, the address of its description,
-//! the description's length (`u32`) and its [`flags`] (`u32`).
+//! [`SECTION`] is an array of C structs: the test's function, the context that this is called
+//! with, the address of its description, the description's length (`u32`) and its [`flags`]
+//! (`u32`). In version 1 there is no context.
 
 use core::fmt;
 
@@ -25,6 +26,8 @@ pub mod flags {
     pub const TIMEOUT: u32 = 1 << 4;
     /// It is in the image's own crate, so its name leaves the crate out.
     pub const ROOT_CRATE: u32 = 1 << 5;
+    /// Its context is a Rust function, and its function only calls that.
+    pub const RUST: u32 = 1 << 6;
 }
 
 /// A test's description: these fields in this order, with a NUL between them.

@@ -1,14 +1,17 @@
-//! What fault injection is doing, kept where a host can read it from a kernel that has died
-//! without a word.
+//! What a search and fault injection are doing, kept where the host can read it from a kernel that
+//! has hung or reset.
+//!
+//! - The *trail* is the last call that was made to fail.
+//! - The *breadcrumb* is the running round of a sweep or a race search. Since version 2.
 
 use core::fmt;
 
 /// The name of the trail's symbol. It is [`WORDS`] words of the kernel's size, at these indices.
 pub const SYMBOL: &str = "KHARNESS_TRAIL";
 
-/// Which search of its test the running sweep is, from 1, or 0.
+/// In version 1, which search of its test the running sweep is, from 1, or 0.
 pub const SWEEP: usize = 0;
-/// Its [`Round`].
+/// In version 1, its [`Round`].
 pub const ROUND: usize = 1;
 /// The number of the last call that was made to fail, or 0.
 pub const CALL: usize = 2;
@@ -19,8 +22,29 @@ pub const FRAMES: usize = 5;
 /// The trail's length.
 pub const WORDS: usize = FRAMES + 16;
 
-/// The letter that begins a sweep's replay payload.
+/// The name of the breadcrumb's symbol. It is words of the kernel's size: the search's kind, which
+/// search of its test it is (from 1, or 0 for none), how many numbers name the round, and those.
+pub const BREADCRUMB: &str = "KHARNESS_ROUND";
+/// The most numbers that name a round.
+pub const MOST_NUMBERS: usize = 16;
+/// The breadcrumb's length.
+pub const BREADCRUMB_WORDS: usize = 3 + MOST_NUMBERS;
+
+/// The kind of a sweep. One number names its [`Round`].
 pub const REPLAY_KIND: u8 = b's';
+/// The kind of a race search. Its rounds are schedules, which hold for one image's code only.
+pub const RACE_KIND: u8 = b'r';
+
+/// The payload that replays the round with these `numbers`, as in `s1-5` or `r2-0.7996.8`.
+#[inline]
+pub fn payload(kind: u8, search: u32, numbers: &[u32]) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        write!(f, "{}{search}", char::from(kind))?;
+        let separators = core::iter::once("-").chain(core::iter::repeat("."));
+        let mut numbers = separators.zip(numbers);
+        numbers.try_for_each(|(separator, number)| write!(f, "{separator}{number}"))
+    })
+}
 
 /// Round 0 fails nothing. After it, odd rounds fail one call alone, and even rounds fail the same
 /// call and every later one.
@@ -41,9 +65,8 @@ impl Round {
     }
 
     /// The payload that replays this round of its test's search number `sweep`.
-    #[inline]
     pub fn payload(self, sweep: u32) -> impl fmt::Display {
-        fmt::from_fn(move |f| write!(f, "{}{sweep}-{}", char::from(REPLAY_KIND), self.0))
+        fmt::from_fn(move |f| write!(f, "{}", payload(REPLAY_KIND, sweep, &[self.0])))
     }
 }
 

@@ -264,5 +264,8 @@ fn the_trail() {
     assert_eq!((indices, trail::WORDS), ([0, 1, 2, 3, 5], 21));
     let round = trail::Round(3);
     assert_eq!((round.call(), round.is_alone()), (2, true));
-    assert_eq!(round.payload(1).to_string(), "s1-3");
+    assert_eq!(
+        trail::payload(trail::REPLAY_KIND, 1, &[3]).to_string(),
+        "s1-3"
+    );
 }

@@ -6,8 +6,13 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use super::lock::Lock;
+
 /// A part of the arena.
 pub type Region<T = u8> = &'static mut [MaybeUninit<T>];
+
+/// What is left once each part of the harness has taken its share.
+pub static SPARE: Lock<Region> = Lock::new(empty());
 
 /// What to do when any part is too small.
 pub const RAISE_LIMIT: &str = "give `kharness::run` a larger arena";
@@ -27,6 +32,37 @@ pub fn carve<T>(region: &mut Region, bytes: usize) -> Region<T> {
     *region = rest;
     // SAFETY: any bytes are a valid `MaybeUninit<T>`.
     unsafe { part.align_to_mut().1 }
+}
+
+/// A region as values that are all `value`.
+pub fn filled<T: Copy>(mut region: Region, value: T) -> &'static mut [T] {
+    let room = carve::<T>(&mut region, usize::MAX);
+    room.iter_mut().for_each(|place| _ = place.write(value));
+    // SAFETY: the line above has written each element.
+    unsafe { room.assume_init_mut() }
+}
+
+/// The arena, while the parts of the harness take their shares of it.
+pub struct Arena {
+    size: usize,
+    rest: Region,
+}
+
+impl Arena {
+    pub fn new(rest: Region) -> Self {
+        let size = rest.len();
+        Self { size, rest }
+    }
+
+    /// Takes the fraction `1 / divisor` of the whole arena, but at most `limit` bytes.
+    pub fn share(&mut self, divisor: usize, limit: usize) -> Region {
+        carve(&mut self.rest, (self.size / divisor).min(limit))
+    }
+
+    /// Leaves the rest in [`SPARE`].
+    pub fn finish(self) {
+        *SPARE.lock() = self.rest;
+    }
 }
 
 /// The memory behind [`arena!`](crate::arena!).

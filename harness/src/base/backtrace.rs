@@ -27,12 +27,12 @@ pub fn end_at_this_frame() {
 
 /// An address inside each call on the stack, innermost first.
 #[derive(Clone)]
-pub struct Walk {
+pub struct StackWalk {
     frame: usize,
     below: usize,
 }
 
-impl Walk {
+impl StackWalk {
     /// Begins with the call of the function that this is inlined into.
     #[inline(always)]
     pub fn here() -> Self {
@@ -49,7 +49,7 @@ impl Walk {
     }
 }
 
-impl Iterator for Walk {
+impl Iterator for StackWalk {
     type Item = usize;
 
     #[inline(always)]
@@ -72,11 +72,11 @@ impl Iterator for Walk {
 
 /// Gives `record` a walk that begins at the line that this is inlined into.
 #[inline(always)]
-pub fn at_this_line(record: impl FnOnce(Walk)) {
+pub fn at_this_line(record: impl FnOnce(StackWalk)) {
     // Neither call may become a jump, which would take its frame off the stack.
     #[inline(never)]
-    fn from_own_frame(record: impl FnOnce(Walk)) {
-        record(Walk::here());
+    fn from_own_frame(record: impl FnOnce(StackWalk)) {
+        record(StackWalk::here());
         core::hint::black_box(());
     }
 
@@ -86,12 +86,12 @@ pub fn at_this_line(record: impl FnOnce(Walk)) {
 
 /// A stored backtrace. Unused places are 0.
 #[derive(Clone, Copy)]
-pub struct Trace([usize; DEPTH]);
+pub struct Backtrace([usize; DEPTH]);
 
-impl Trace {
+impl Backtrace {
     pub const EMPTY: Self = Self([0; DEPTH]);
 
-    pub fn of(walk: Walk) -> Self {
+    pub fn of(walk: StackWalk) -> Self {
         let mut trace = Self::EMPTY;
         for (place, address) in trace.0.iter_mut().zip(walk) {
             *place = address;

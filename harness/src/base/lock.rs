@@ -6,7 +6,11 @@ use core::ops::{Deref, DerefMut};
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use crate::base::arch::InterruptsOff;
+use super::arch::InterruptsOff;
+
+/// How long a crash report waits for a lock. It is long enough for another virtual CPU that the
+/// host has put to sleep.
+const SPIN_LIMIT: u32 = 5_000_000;
 
 pub struct Lock<T>(SpinMutex<T>);
 
@@ -28,15 +32,26 @@ impl<T> Lock<T> {
         Guard { value, _off }
     }
 
-    /// Takes the lock on the way to a halt, when its holder may be the code that has just crashed.
-    pub fn seize(&self) -> Guard<'_, T> {
-        // Long enough for another virtual CPU that the host has put to sleep.
-        const PATIENCE: u32 = 5_000_000;
-        if (0..PATIENCE).all(|_| self.0.is_locked()) {
-            // SAFETY: the holder never runs again, and the kernel halts after this report.
-            unsafe { self.0.force_unlock() };
-        }
-        self.lock()
+    /// Takes the lock while interrupts are off already. Masking them is slow in an emulator.
+    #[inline]
+    pub fn lock_within<'a>(&'a self, _off: &'a InterruptsOff) -> SpinMutexGuard<'a, T> {
+        self.0.lock()
+    }
+
+    /// Takes the lock, unless it stays held: in a crash, its holder may be the code that crashed.
+    pub fn lock_in_crash(&self) -> Option<Guard<'_, T>> {
+        let _off = InterruptsOff::new();
+        let value = (0..SPIN_LIMIT).find_map(|_| self.0.try_lock())?;
+        Some(Guard { value, _off })
+    }
+
+    /// Frees the lock without its guard.
+    ///
+    /// # Safety
+    /// The lock is held, and its holder will never use or drop its guard.
+    pub unsafe fn force_unlock(&self) {
+        // SAFETY: no live guard is left, as the caller has promised.
+        unsafe { self.0.force_unlock() };
     }
 }
 
@@ -53,5 +68,19 @@ impl<T> DerefMut for Guard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         &mut self.value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_report_leaves_a_held_lock_to_its_holder() {
+        let lock = Lock::new(1);
+        let held = lock.lock();
+        assert!(lock.lock_in_crash().is_none());
+        drop(held);
+        assert_eq!(lock.lock_in_crash().as_deref(), Some(&1));
     }
 }

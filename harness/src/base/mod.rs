@@ -3,6 +3,8 @@
 pub mod arch;
 pub mod arena;
 pub mod backtrace;
+#[cfg(test)]
+pub mod host_tests;
 pub mod lock;
 pub mod once;
 pub mod signal;

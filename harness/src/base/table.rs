@@ -52,7 +52,7 @@ impl<T: Copy> Table<T> {
 
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn live(&self) -> &[Entry<T>] {
-        // SAFETY: the type's invariant.
+        // SAFETY: the first `len` entries exist and are initialised.
         unsafe { self.entries.get_unchecked(..self.len).assume_init_ref() }
     }
 
@@ -69,7 +69,7 @@ impl<T: Copy> Table<T> {
         if self.len == 0 {
             return None;
         }
-        // SAFETY: the type's invariant; a table with entries has buckets.
+        // SAFETY: a table with entries has initialised buckets, and `bucket` names one of them.
         let mut index =
             unsafe { self.buckets.get_unchecked(self.bucket(key)).assume_init() } as usize;
         loop {
@@ -110,7 +110,7 @@ impl<T: Copy> Table<T> {
     #[inline]
     fn link(&mut self, index: usize) {
         let bucket = self.bucket(self.key(index));
-        // SAFETY: the type's invariant. `key` has checked `index`, and there are buckets.
+        // SAFETY: `key` has checked that entry `index` is initialised, so its bucket is too.
         unsafe {
             let head = self.buckets.get_unchecked_mut(bucket).assume_init_mut();
             let entry = self.entries.get_unchecked_mut(index).assume_init_mut();
@@ -140,7 +140,6 @@ impl<T: Copy> Table<T> {
         self.relink();
     }
 
-    #[allow(dead_code, reason = "only a race search uses it")]
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
         self.live().get(index).map(|entry| &entry.value)
@@ -163,7 +162,7 @@ impl<T: Copy> core::ops::Index<usize> for Table<T> {
 impl<T: Copy> core::ops::IndexMut<usize> for Table<T> {
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn index_mut(&mut self, index: usize) -> &mut T {
-        // SAFETY: the type's invariant.
+        // SAFETY: the first `len` entries exist and are initialised.
         let live = unsafe { self.entries.get_unchecked_mut(..self.len).assume_init_mut() };
         &mut live[index].value
     }
@@ -172,20 +171,19 @@ impl<T: Copy> core::ops::IndexMut<usize> for Table<T> {
 #[cfg(test)]
 mod tests {
     extern crate std;
-    use std::boxed::Box;
     use std::collections::HashMap;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::base::host_tests::{region, seeded};
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn it_agrees_with_a_hash_map(bytes in 0..8192usize, keys in prop::collection::vec(0..400u64, 0..600)) {
-            let mut table = Table::<u64>::new(Box::leak(Box::new_uninit_slice(bytes)));
+            let mut table = Table::<u64>::new(region(bytes));
             let mut model = HashMap::new();
             for key in keys {
                 let found = table.find(key << 12, |_| true).map(|index| table[index]);

@@ -4,11 +4,13 @@ use kharness_protocol::VERSION;
 use kharness_protocol::event::{Cause, Event};
 use kharness_protocol::frame::{self, DELIMITER, Key, MAX_BODY};
 use kharness_protocol::registry::flags;
-use kharness_protocol::request::{BLOCK_SIZE, Orders, Request, Span, empty_block};
+use kharness_protocol::request::{BLOCK_SIZE, Orders, OrdersFrame, Request, Span, empty_block};
 
-use crate::Platform;
-use crate::search::round;
-use crate::test::platform;
+use super::one_test::run_test;
+use crate::base::arena::RAISE_LIMIT;
+use crate::search::replay;
+use crate::test::fresh_kernel;
+use crate::test::platform::{self, Platform};
 use crate::test::registry;
 use crate::test::report;
 use crate::test::report::wire::{self, Wire};
@@ -38,8 +40,8 @@ pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
             (&raw const BLOCK).addr() as u64,
         );
     }
-    round::set_replay(request.replay);
-    super::survey(platform);
+    replay::request(request.replay);
+    super::report_missing_hooks(platform);
     let mut waiting = Event::Hello {
         version: VERSION,
         anchor: (&raw const BLOCK).addr() as u64,
@@ -50,7 +52,10 @@ pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
     loop {
         wire::repeat(&waiting);
         if let Some(read) = platform.read.filter(|_| number > 0 || !request.at_once) {
-            request.orders = receive(read, Key::to_kernel(request.run_id), number, &waiting);
+            let key = Key::to_kernel(request.run_id);
+            platform::with_serial(&mut || request.orders = receive(read, key, number, &waiting));
+        } else {
+            keep_state(request.resume);
         }
         let orders = &request.orders;
         obey(platform, orders, !request.replay.is_empty());
@@ -70,6 +75,13 @@ pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
     }
 }
 
+/// Keeps the state of a test that starts again.
+fn keep_state(state: Option<&[u8]>) {
+    if state.is_some_and(|state| !fresh_kernel::resume_with(state)) {
+        report::fail(format_args!("a test cannot start again: {RAISE_LIMIT}"));
+    }
+}
+
 /// Waits for orders. While none come it repeats `waiting`, which may have been lost on the line.
 fn receive(read: fn() -> Option<u8>, key: Key, number: u32, waiting: &Event) -> Orders {
     const POLLS_BEFORE_REPEAT: u32 = 1 << 19;
@@ -84,9 +96,10 @@ fn receive(read: fn() -> Option<u8>, key: Key, number: u32, waiting: &Event) -> 
         };
         match byte {
             Some(DELIMITER) => {
-                let orders = frame::decode::<Orders>(&mut body, key);
-                if let Some(orders) = orders.filter(|orders| orders.number == number) {
-                    return orders;
+                let frame = frame::decode::<OrdersFrame>(&mut body, key);
+                if let Some(frame) = frame.filter(|frame| frame.orders.number == number) {
+                    keep_state(frame.resume);
+                    return frame.orders;
                 }
                 body.clear();
             }
@@ -117,10 +130,10 @@ fn obey(platform: &Platform, orders: &Orders, replaying: bool) {
     }
     while let Some(test) = next {
         let began = platform::micros();
-        let bucket = super::run_test(platform, test, replaying);
+        let bucket = run_test(platform, test, replaying);
         let micros = platform::micros().wrapping_sub(began);
         let Some(mut wire) = wire::lock() else { return };
-        if super::is_tainted() {
+        if fresh_kernel::is_requested() {
             wire.finish(test, bucket, micros, false, false);
             Wire::halt(wire, Cause::Tainted);
         }

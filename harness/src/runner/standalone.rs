@@ -3,11 +3,14 @@
 use core::fmt::Arguments;
 
 use kharness_protocol::boot_conf::BootConf;
+use kharness_protocol::event::Cause;
 use kharness_protocol::registry::flags;
 
-use crate::Platform;
+use super::one_test::run_test;
+use crate::test::platform::Platform;
 use crate::test::registry::{self, Test};
 use crate::test::report::{self, Bucket, Note, Place, wire};
+use crate::test::{fresh_kernel, halt};
 
 /// Two tests can share a name only inside one module, whose entries lie together.
 const NAMESAKE_WINDOW: usize = 64;
@@ -20,7 +23,7 @@ pub fn run(platform: &Platform) -> bool {
     let tests = registry::tests();
     let planned = tests.iter().filter(|test| chosen(test)).count();
     with_wire(&mut |wire| wire.console.plan(planned as u32, quiet));
-    if !super::survey(platform) {
+    if !super::report_missing_hooks(platform) {
         with_wire(&mut |wire| wire.console.fail_run());
     }
 
@@ -32,8 +35,11 @@ pub fn run(platform: &Platform) -> bool {
                 Note::new(bucket, Place::UNKNOWN).text(format_args!("{why}"));
                 report::judge()
             }
-            None => super::run_test(platform, test, false),
+            None => run_test(platform, test, false),
         };
+        if fresh_kernel::is_kernel_unusable() {
+            halt::finish(Cause::Abandoned);
+        }
         with_wire(&mut |wire| wire.finish(test, bucket, 0, false, false));
     }
 

@@ -78,9 +78,9 @@ impl<E: Debug> Leave for core::result::Result<(), E> {
 }
 
 /// Where a check is, and what it claims.
-pub struct Site(pub &'static str, pub u32, pub &'static str);
+pub struct Check(pub &'static str, pub u32, pub &'static str);
 
-impl Site {
+impl Check {
     fn note(&self, bucket: Bucket) -> Note {
         let Self(file, line, _) = *self;
         Note::new(bucket, Place { file, line })
@@ -98,7 +98,7 @@ impl Site {
 
 /// Records a failed check of a condition or of one value.
 #[cold]
-pub fn failed(site: &Site, value: Option<&dyn Debug>, message: Option<Arguments>) {
+pub fn failed(site: &Check, value: Option<&dyn Debug>, message: Option<Arguments>) {
     let mut note = site.fail(message);
     if let Some(value) = value {
         note.text(format_args!("\n  value: {value:?}"));
@@ -107,20 +107,20 @@ pub fn failed(site: &Site, value: Option<&dyn Debug>, message: Option<Arguments>
 
 /// Records a failed comparison.
 #[cold]
-pub fn compared(site: &Site, left: &dyn Debug, right: &dyn Debug, message: Option<Arguments>) {
+pub fn compared(site: &Check, left: &dyn Debug, right: &dyn Debug, message: Option<Arguments>) {
     site.fail(message)
         .text(format_args!("\n  left:  {left:?}\n  right: {right:?}"));
 }
 
 /// Records a skip.
 #[cold]
-pub fn skip(site: &Site, why: Arguments) {
+pub fn skip(site: &Check, why: Arguments) {
     site.note(Bucket::Skipped).text(why);
 }
 
 /// Records a pending contract, or its failure.
 #[cold]
-pub fn pending(site: &Site, holds: bool, why: Arguments) {
+pub fn pending(site: &Check, holds: bool, why: Arguments) {
     if holds {
         site.note(Bucket::Pending).text(why);
     } else {
@@ -134,7 +134,7 @@ pub fn pending(site: &Site, holds: bool, why: Arguments) {
 #[macro_export]
 macro_rules! __site {
     ($($claim:expr),*) => {
-        &$crate::__private::Site(::core::file!(), ::core::line!(), ::core::concat!($($claim),*))
+        &$crate::__private::Check(::core::file!(), ::core::line!(), ::core::concat!($($claim),*))
     };
 }
 

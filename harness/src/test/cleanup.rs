@@ -4,7 +4,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::base::arena::{RAISE_LIMIT, Region};
+use crate::base::arena::{Arena, RAISE_LIMIT, Region};
 use crate::base::lock::{Guard, Lock};
 use crate::test::report;
 
@@ -21,8 +21,8 @@ struct Header {
     size: usize,
 }
 
-pub fn install(region: Region) {
-    *STACK.lock() = Some(region);
+pub fn install(arena: &mut Arena) {
+    *STACK.lock() = Some(arena.share(8, 1 << 20));
 }
 
 /// Runs `action` after the test's body, last in first out, whether the test passed or failed.
@@ -34,7 +34,7 @@ pub fn defer<F: FnOnce() + Send + 'static>(action: F) {
     /// # Safety
     /// `closure` holds an `F` that nothing else will read.
     unsafe fn call<F: FnOnce()>(closure: *const u8, held: Held) {
-        // SAFETY: the caller's promise. The lock keeps the bytes from being reused until now.
+        // SAFETY: `closure` holds an `F` that is read only here. The lock keeps the bytes from being reused until now.
         let action = unsafe { closure.cast::<F>().read_unaligned() };
         drop(held);
         action();

@@ -51,10 +51,8 @@ unsafe impl defmt::Logger for Logger {
         while let Err(owner) =
             OWNER.compare_exchange(NOBODY, cpu, Ordering::Acquire, Ordering::Relaxed)
         {
-            let knows_cpus =
-                platform::active().is_some_and(|p| p.cpus == 1 || p.current_cpu.is_some());
             assert!(
-                owner != cpu || !knows_cpus,
+                owner != cpu || !platform::knows_cpus(),
                 "a defmt `Format` impl must not log"
             );
             core::hint::spin_loop();
@@ -79,7 +77,7 @@ unsafe impl defmt::Logger for Logger {
     unsafe fn flush() {}
 
     unsafe fn release() {
-        // SAFETY: as in `write`.
+        // SAFETY: defmt calls this after `acquire`, so this CPU is the owner.
         if let Some(mut pending) = unsafe { (*PENDING.0.get()).take() } {
             pending.send(true);
             OWNER.store(NOBODY, Ordering::Release);

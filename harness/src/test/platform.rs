@@ -46,15 +46,24 @@ pub struct Platform {
     pub threads: Option<Threads>,
     /// Runs before the ledgers are compared: the place to reap dead threads and drop caches.
     pub settle: Option<fn()>,
+    /// Numbers that a test must leave as it found them, such as the preemption count. The
+    /// harness checks the interrupt mask and write protection by itself.
+    pub cpu_state: &'static [CpuState],
+    /// Runs its argument with the serial port in working order, and then restores the port. With
+    /// it, a test of the port's driver can report while the port is in loopback.
+    pub with_serial: Option<fn(&mut dyn FnMut())>,
     /// The kernel's own words for `requires`. `smp`, `threads`, `heap` and `clock` are built in.
     pub features: &'static [Feature],
     /// The commands and files that system tests can reach. It needs `read`.
     #[cfg(feature = "remote")]
-    pub remote: Option<&'static crate::remote::Remote>,
+    pub remote: Option<&'static super::remote::Remote>,
 }
 
 /// A word for `requires`, and whether this machine has what it names.
 pub type Feature = (&'static str, fn() -> bool);
+
+/// A name for reports, such as "the preemption count", and the function that reads that number.
+pub type CpuState = (&'static str, fn() -> usize);
 
 /// How the harness runs a second thread.
 #[derive(Clone, Copy)]
@@ -86,6 +95,8 @@ impl Platform {
             in_interrupt: None,
             threads: None,
             settle: None,
+            cpu_state: &[],
+            with_serial: None,
             features: &[],
             #[cfg(feature = "remote")]
             remote: None,
@@ -109,6 +120,19 @@ impl Platform {
             _ => self.features.iter().find(|(name, _)| *name == word)?.1(),
         })
     }
+}
+
+/// Runs `use_line` with the serial port in working order.
+pub fn with_serial(use_line: &mut dyn FnMut()) {
+    match active().and_then(|platform| platform.with_serial) {
+        Some(hook) => hook(use_line),
+        None => use_line(),
+    }
+}
+
+/// Whether [`current_cpu`] tells all CPUs apart.
+pub fn knows_cpus() -> bool {
+    active().is_some_and(|platform| platform.cpus == 1 || platform.current_cpu.is_some())
 }
 
 /// The platform, once a run has begun.

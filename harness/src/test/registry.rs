@@ -2,10 +2,12 @@
 
 use kharness_protocol::registry::{Description, flags};
 
+use super::callback::Callback;
+
 /// A test's entry. `kharness_protocol::registry` describes the layout to the host.
 #[repr(C)]
 pub struct Test {
-    pub(crate) run: fn(),
+    pub(crate) run: Callback,
     description: *const u8,
     description_size: u32,
     flags: u32,
@@ -18,10 +20,10 @@ impl Test {
     /// An entry for `#[kharness::test]`.
     pub const fn new(run: fn(), description: &'static str, flags: u32, root_crate: bool) -> Self {
         Self {
-            run,
+            run: Callback::rust(run),
             description: description.as_ptr(),
             description_size: description.len() as u32,
-            flags: flags | if root_crate { flags::ROOT_CRATE } else { 0 },
+            flags: flags | flags::RUST | if root_crate { flags::ROOT_CRATE } else { 0 },
         }
     }
 
@@ -66,7 +68,7 @@ pub enum Stage {
 /// A module's set-up or teardown.
 pub struct Fixture {
     /// The function.
-    pub run: fn(),
+    pub run: Callback,
     /// The module that it stands in.
     pub module: &'static str,
     /// When it runs.
@@ -140,7 +142,7 @@ macro_rules! section {
     };
 }
 
-// With these weak, a script that discards the tests links, and the host says what is wrong with it.
+// The symbols are weak, so linking succeeds if a script discards the tests, and the host can explain.
 section!(
     tests,
     "kharness_tests",

@@ -113,7 +113,7 @@ impl<'a> Kernel<'a> {
                 "update the agent: cargo install kharness-host",
             ));
         }
-        let mut tests = read_tests(&elf).ok_or_else(damaged)?;
+        let mut tests = read_tests(&elf, version).ok_or_else(damaged)?;
         tests.sort_by(|a, b| (a.module, a.line).cmp(&(b.module, b.line)));
         Ok(Self {
             elf,
@@ -135,12 +135,13 @@ impl<'a> Kernel<'a> {
     }
 }
 
-fn read_tests<'a>(elf: &Elf<'a>) -> Option<Vec<Test<'a>>> {
+fn read_tests<'a>(elf: &Elf<'a>, version: u16) -> Option<Vec<Test<'a>>> {
     let Some(section) = elf.file.section_by_name(registry::SECTION) else {
         return Some(Vec::new());
     };
     let word = if elf.file.is_64() { 8 } else { 4 };
-    let size = 2 * word + 8;
+    let description = if version == 1 { word } else { 2 * word };
+    let size = description + word + 8;
     let relocated = elf.relocated_pointers();
     let entries = section.data().ok()?.chunks(size);
     let read_entry = |(index, entry): (usize, &[u8])| {
@@ -152,10 +153,11 @@ fn read_tests<'a>(elf: &Elf<'a>) -> Option<Vec<Test<'a>>> {
             let address = section.address().wrapping_add((index * size + at) as u64);
             relocated.get(&address).copied().or(number(at, word))
         };
-        let text = elf.read(pointer(word)?, number(2 * word, 4)? as usize)?;
-        let flags = number(2 * word + 4, 4)? as u32;
+        let text = elf.read(pointer(description)?, number(size - 8, 4)? as usize)?;
+        let flags = number(size - 4, 4)? as u32;
         let text = str::from_utf8(text).ok()?;
-        Some(Test::new(index as u32, pointer(0)?, text, flags))
+        let function = pointer(if flags & flags::RUST != 0 { word } else { 0 })?;
+        Some(Test::new(index as u32, function, text, flags))
     };
     entries.enumerate().map(read_entry).collect()
 }

@@ -15,6 +15,7 @@ mod false_greens;
 mod flags;
 mod flaky;
 mod gallery;
+mod guilty_test;
 mod other_kernels;
 mod packaging;
 mod protocol_1;

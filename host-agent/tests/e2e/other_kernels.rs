@@ -67,6 +67,8 @@ fn judges_each_test(name: &str) -> Run {
         ("leaks", "leaked"),
         ("leaks_on_an_error_path", "leaked"),
         ("hangs", "timed-out"),
+        ("changes_the_interrupt_mask", "failed"),
+        ("restores_the_interrupt_mask", "passed"),
         ("the_run_goes_on", "passed"),
     ] {
         run.test(test).is(status);

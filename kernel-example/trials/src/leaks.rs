@@ -91,6 +91,7 @@ fn leaks_a_frame() {
 
 #[kharness::test]
 fn leaks_quota() {
+    ledger::permanent(|| ledger::QUOTA.charge(7, 5));
     ledger::QUOTA.refund(7, 5);
     ledger::QUOTA.charge(7, 5); // at: the charge
 }

@@ -9,11 +9,13 @@ extern crate alloc;
 use kernel_example as _;
 
 mod checks;
+mod cpu_state;
 mod crashes;
 mod faults;
 mod flaky;
 mod floods;
 mod hangs;
+mod heap_misuse;
 mod leaks;
 mod liars;
 mod toolkit;

@@ -35,6 +35,29 @@ pub fn restore_interrupts(masks: usize) {
     unsafe { asm!("msr daif, {}", in(reg) masks, options(nostack)) };
 }
 
+/// What [`cpu_state`] reads: the interrupt masks and the write protection.
+pub const CPU_STATE: [&str; 3] = [
+    "the interrupt mask (DAIF)",
+    "the MMU (SCTLR.M)",
+    "write-implies-no-execute (SCTLR.WXN)",
+];
+
+#[inline(always)]
+pub fn cpu_state() -> [usize; CPU_STATE.len()] {
+    let (masks, level, control): (usize, usize, usize);
+    // SAFETY: only reads registers of the current exception level.
+    unsafe {
+        asm!("mrs {}, daif", "mrs {}, currentel", out(reg) masks, out(reg) level, options(nostack));
+        match level >> 2 {
+            1 => asm!("mrs {}, sctlr_el1", out(reg) control, options(nostack)),
+            2 => asm!("mrs {}, sctlr_el2", out(reg) control, options(nostack)),
+            // `sctlr_el3`, which the assembler knows only for a target that has EL3.
+            _ => asm!("mrs {}, s3_6_c1_c0_0", out(reg) control, options(nostack)),
+        }
+    }
+    [masks >> 6 & 0xf, control & 1, control >> 19 & 1]
+}
+
 pub fn sleep() {
     // SAFETY: only waits.
     unsafe { asm!("wfi", options(nomem, nostack)) };

@@ -27,6 +27,20 @@ pub fn restore_interrupts(mask: usize) {
     unsafe { asm!("msr primask, {}", in(reg) mask, options(nostack)) };
 }
 
+/// What [`cpu_state`] reads: the interrupt masks and the write protection.
+pub const CPU_STATE: [&str; 4] = ["PRIMASK", "FAULTMASK", "BASEPRI", "MPU_CTRL"];
+
+#[inline(always)]
+pub fn cpu_state() -> [usize; CPU_STATE.len()] {
+    const MPU_CTRL: *const usize = core::ptr::with_exposed_provenance(0xe000_ed94);
+    let (primask, faultmask, basepri);
+    // SAFETY: only reads registers, which privileged mode may. Without an MPU its register is 0.
+    unsafe {
+        asm!("mrs {}, primask", "mrs {}, faultmask", "mrs {}, basepri", out(reg) primask, out(reg) faultmask, out(reg) basepri, options(nostack));
+        [primask, faultmask, basepri, MPU_CTRL.read_volatile()]
+    }
+}
+
 pub fn sleep() {
     // SAFETY: only waits.
     unsafe { asm!("wfi", options(nomem, nostack)) };

@@ -13,6 +13,14 @@ pub fn mask_interrupts() -> usize {
 
 pub fn restore_interrupts(_: usize) {}
 
+/// What [`cpu_state`] reads: the interrupt masks and the write protection.
+pub const CPU_STATE: [&str; 0] = [];
+
+#[inline(always)]
+pub fn cpu_state() -> [usize; CPU_STATE.len()] {
+    []
+}
+
 pub fn sleep() {
     core::hint::spin_loop();
 }

@@ -1,4 +1,4 @@
-//! The little that differs between processors: masking interrupts, halting, and frame records.
+//! The little that differs between processors: interrupt masks, halting, and frame records.
 
 #[cfg_attr(all(target_os = "none", target_arch = "x86_64"), path = "x86_64.rs")]
 #[cfg_attr(all(target_os = "none", target_arch = "aarch64"), path = "aarch64.rs")]
@@ -8,7 +8,7 @@
 #[cfg_attr(not(target_os = "none"), path = "hosted.rs")]
 mod processor;
 
-pub use processor::{FRAME_RECORD, frame_pointer};
+pub use processor::{CPU_STATE, FRAME_RECORD, cpu_state, frame_pointer};
 
 /// Keeps interrupts off on this CPU until it is dropped.
 pub struct InterruptsOff(usize);

@@ -33,6 +33,20 @@ pub fn restore_interrupts(were_on: usize) {
     unsafe { asm!("csrs {}, {}", const STATUS, in(reg) were_on, options(nostack)) };
 }
 
+/// What [`cpu_state`] reads: the interrupt masks and the write protection.
+pub const CPU_STATE: [&str; 2] = [
+    "the interrupt enable bit (SIE or MIE)",
+    "access to user pages (SUM)",
+];
+
+#[inline(always)]
+pub fn cpu_state() -> [usize; CPU_STATE.len()] {
+    let status: usize;
+    // SAFETY: only reads a register of the current mode.
+    unsafe { asm!("csrr {}, {}", out(reg) status, const STATUS, options(nostack)) };
+    [usize::from(status & INTERRUPTS_ON != 0), status >> 18 & 1]
+}
+
 pub fn sleep() {
     // SAFETY: only waits.
     unsafe { asm!("wfi", options(nomem, nostack)) };

@@ -42,6 +42,24 @@ pub fn restore_interrupts(flags: usize) {
     }
 }
 
+/// What [`cpu_state`] reads: the interrupt masks and the write protection.
+pub const CPU_STATE: [&str; 4] = [
+    "the interrupt flag (RFLAGS.IF)",
+    "the task priority (CR8)",
+    "write protection (CR0.WP)",
+    "access to user pages (RFLAGS.AC)",
+];
+
+#[inline(always)]
+pub fn cpu_state() -> [usize; CPU_STATE.len()] {
+    let (flags, cr0, cr8): (usize, usize, usize);
+    // SAFETY: only reads registers, which ring 0 may, and leaves the stack as it was.
+    unsafe {
+        asm!("pushfq", "pop {}", "mov {}, cr0", "mov {}, cr8", out(reg) flags, out(reg) cr0, out(reg) cr8, options(preserves_flags));
+    }
+    [flags >> 9 & 1, cr8, cr0 >> 16 & 1, flags >> 18 & 1]
+}
+
 pub fn sleep() {
     // SAFETY: only waits.
     unsafe { asm!("hlt", options(nomem, nostack)) };

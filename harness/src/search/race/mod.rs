@@ -12,12 +12,12 @@ pub use barrier::RaceBarrier;
 pub use explorer::{Explorer, explore};
 pub use pause::pause_point;
 
-use crate::base::arena::Region;
+use crate::base::arena::Arena;
 
-/// Takes the search's part of an arena of `size` bytes, in a build that has a search.
+/// Takes the search's part of the arena, in a build that has a search.
 #[inline]
-pub(crate) fn install(arena: &mut Region, size: usize) {
+pub(crate) fn install(arena: &mut Arena) {
     #[cfg(all(feature = "races", target_arch = "x86_64"))]
-    search::install(crate::base::arena::carve(arena, (size / 8).min(16 << 20)));
-    _ = (arena, size);
+    search::install(arena.share(8, 16 << 20));
+    _ = arena;
 }

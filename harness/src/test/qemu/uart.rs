@@ -1,8 +1,8 @@
-//! Serial ports in memory, polled. A hook is a plain function, so the address is part of the type.
+//! Arm's serial ports, polled. A hook is a plain function, so the address is part of the type.
 
 use core::ptr::with_exposed_provenance_mut;
 
-use crate::Platform;
+use crate::test::platform::Platform;
 
 /// A device register. Each lies in a UART that the caller of a `platform` has vouched for.
 struct Register<T>(*mut T);
@@ -13,13 +13,27 @@ impl<T> Register<T> {
     }
 
     fn get(&self) -> T {
-        // SAFETY: see the type.
+        // SAFETY: the caller of `platform` has promised that the UART is mapped.
         unsafe { self.0.read_volatile() }
     }
 
     fn set(&self, value: T) {
-        // SAFETY: see the type.
+        // SAFETY: the caller of `platform` has promised that the UART is mapped.
         unsafe { self.0.write_volatile(value) }
+    }
+}
+
+impl Register<u32> {
+    /// Runs `work` with the bits `on` set and the bits `off` clear, and then restores the register.
+    fn with_bits(&self, on: u32, off: u32, work: &mut dyn FnMut()) {
+        let found = self.get();
+        let wanted = (found | on) & !off;
+        if wanted == found {
+            return work();
+        }
+        self.set(wanted);
+        work();
+        self.set(found);
     }
 }
 
@@ -33,10 +47,14 @@ impl<const BASE: usize> Pl011<BASE> {
     /// The UART is mapped at `BASE` from now on, in every address space.
     pub unsafe fn platform(exit: fn(bool) -> !) -> Platform {
         const ON_BOTH_WAYS: u32 = 0x301;
+        const LOOPBACK: u32 = 0x80;
         Register::at(BASE + 0x38).set(0u32); // No interrupts: a handler would take our input.
         Register::at(BASE + 0x30).set(ON_BOTH_WAYS);
         Platform {
             read: Some(|| (!Self::flag(4)).then(|| Register::<u32>::at(BASE).get() as u8)),
+            with_serial: Some(|use_line| {
+                Register::at(BASE + 0x30).with_bits(ON_BOTH_WAYS, LOOPBACK, use_line)
+            }),
             ..Platform::new(Self::write, exit)
         }
     }
@@ -50,40 +68,6 @@ impl<const BASE: usize> Pl011<BASE> {
         while Self::flag(5) {}
         Register::at(BASE).set(u32::from(byte));
     }
-}
-
-/// A 16550 at the address `BASE`, with a byte for each register.
-pub struct Uart16550<const BASE: usize>;
-
-impl<const BASE: usize> Uart16550<BASE> {
-    /// Gives a platform that has the UART and `exit`.
-    ///
-    /// # Safety
-    /// The UART is mapped at `BASE` from now on, in every address space.
-    pub unsafe fn platform(exit: fn(bool) -> !) -> Platform {
-        Register::at(BASE + 3).set(ns16550::EIGHT_BITS);
-        Register::at(BASE + 1).set(0u8); // No interrupts: a handler would take our input.
-        Platform {
-            read: Some(|| Self::has(ns16550::ARRIVED).then(|| Register::at(BASE).get())),
-            ..Platform::new(Self::write, exit)
-        }
-    }
-
-    fn has(status: u8) -> bool {
-        Register::<u8>::at(BASE + 5).get() & status != 0
-    }
-
-    fn write(byte: u8) {
-        while !Self::has(ns16550::ROOM) {}
-        Register::at(BASE).set(byte);
-    }
-}
-
-/// The bits of a 16550, be it in memory or at a port.
-pub(super) mod ns16550 {
-    pub const EIGHT_BITS: u8 = 3;
-    pub const ARRIVED: u8 = 1;
-    pub const ROOM: u8 = 1 << 5;
 }
 
 /// The UART of Arm's MPS2 boards at the address `BASE`.
@@ -102,6 +86,9 @@ impl<const BASE: usize> CmsdkUart<BASE> {
         Register::<u32>::at(BASE).get(); // QEMU looks for input again only after a read.
         Platform {
             read: Some(|| Self::is_full(1).then(|| Register::<u32>::at(BASE).get() as u8)),
+            with_serial: Some(|use_line| {
+                Register::at(BASE + 8).with_bits(ON_BOTH_WAYS, 0, use_line)
+            }),
             ..Platform::new(Self::write, exit)
         }
     }

@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::arch::x86_64::_rdtsc;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use super::uart::ns16550;
+use super::ns16550;
 use crate::Platform;
 use crate::base::arch;
 
@@ -25,7 +25,7 @@ fn input(port: u16) -> u8 {
 }
 
 fn output(port: u16, value: u8) {
-    // SAFETY: as for `input`.
+    // SAFETY: the ports of this file belong to devices that touch no memory.
     unsafe { asm!("out dx, al", in("al") value, in("dx") port, options(nomem, nostack)) };
 }
 
@@ -38,17 +38,19 @@ impl<const BASE: u16> SerialPort<BASE> {
     /// # Safety
     /// No other kind of device is at `BASE`.
     pub unsafe fn platform(exit: fn(bool) -> !) -> Platform {
-        output(BASE + 3, ns16550::EIGHT_BITS);
-        output(BASE + 1, 0); // No interrupts: a handler would take our input.
-        Platform {
-            read: Some(|| (input(BASE + 5) & ns16550::ARRIVED != 0).then(|| input(BASE))),
-            ..Platform::new(Self::write, exit)
-        }
+        // SAFETY: the caller has promised the same.
+        unsafe { ns16550::platform::<Self>(exit) }
     }
+}
 
-    fn write(byte: u8) {
-        while input(BASE + 5) & ns16550::ROOM == 0 {}
-        output(BASE, byte);
+impl<const BASE: u16> ns16550::Address for SerialPort<BASE> {
+    type Backend = uart_16550::backend::PioBackend;
+
+    #[inline]
+    unsafe fn uart() -> uart_16550::Uart16550<Self::Backend> {
+        // SAFETY: the caller promises the device.
+        let uart = unsafe { uart_16550::Uart16550::new_port(BASE) };
+        uart.unwrap_or_else(|_| panic!("no UART can be at this port"))
     }
 }
 

@@ -4,6 +4,7 @@
 //! several CPUs stay whole and in order.
 
 use core::fmt::{self, Write};
+use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use kharness_protocol::event::{self, Cause, Event, NoteKind, Part, TEXT_CHUNK};
@@ -36,8 +37,11 @@ static WIRE: Lock<Wire> = Lock::new(Wire {
     batched_micros: 0,
 });
 
+/// The CPU that holds [`WIRE`], so that a crash can tell whether it has interrupted the holder.
+static HOLDER: AtomicUsize = AtomicUsize::new(NOBODY);
+
 /// The CPU that is reporting a crash.
-static DYING_CPU: AtomicUsize = AtomicUsize::new(NOBODY);
+static CRASHED_CPU: AtomicUsize = AtomicUsize::new(NOBODY);
 
 pub struct Wire {
     link: Option<Link>,
@@ -56,26 +60,58 @@ struct Link {
     sequence: u8,
 }
 
+/// The line, held by this CPU.
+pub struct WireGuard(Guard<'static, Wire>);
+
+impl Drop for WireGuard {
+    #[inline]
+    fn drop(&mut self) {
+        HOLDER.store(NOBODY, Ordering::Relaxed);
+    }
+}
+
+impl Deref for WireGuard {
+    type Target = Wire;
+
+    fn deref(&self) -> &Wire {
+        &self.0
+    }
+}
+
+impl DerefMut for WireGuard {
+    fn deref_mut(&mut self) -> &mut Wire {
+        &mut self.0
+    }
+}
+
 /// The line, once a run has begun. While one CPU reports a crash, any other halts here, so that
 /// nothing can follow the report.
-#[inline]
-pub fn lock() -> Option<Guard<'static, Wire>> {
+pub fn lock() -> Option<WireGuard> {
     platform::active()?;
-    let wire = WIRE.lock();
-    let dying = DYING_CPU.load(Ordering::SeqCst);
-    if dying != NOBODY && dying != platform::current_cpu() {
+    let wire = WireGuard(WIRE.lock());
+    let (cpu, crashed) = (platform::current_cpu(), CRASHED_CPU.load(Ordering::SeqCst));
+    if crashed != NOBODY && crashed != cpu {
         drop(wire);
         arch::halt();
     }
+    HOLDER.store(cpu, Ordering::Relaxed);
     Some(wire)
 }
 
-/// Reserves the line for this CPU's crash report, or halts if another CPU has it.
-pub fn reserve_for_crash() {
+/// Reserves the line for this CPU's crash report, or halts if another CPU has crashed first.
+///
+/// # Safety
+/// Code that was running on this CPU before the crash never goes on.
+pub unsafe fn reserve_for_crash() {
     let cpu = platform::current_cpu();
-    match DYING_CPU.compare_exchange(NOBODY, cpu, Ordering::SeqCst, Ordering::SeqCst) {
-        Err(other) if other != cpu => arch::halt(),
-        _ => drop(WIRE.seize()),
+    let first = CRASHED_CPU.compare_exchange(NOBODY, cpu, Ordering::SeqCst, Ordering::SeqCst);
+    let is_stuck = || WIRE.lock_in_crash().is_none();
+    if platform::knows_cpus() && HOLDER.load(Ordering::Relaxed) == cpu && is_stuck() {
+        // SAFETY: the holder is code of this CPU, which never goes on.
+        unsafe { WIRE.force_unlock() };
+    }
+    if first.is_err_and(|other| other != cpu) {
+        arch::halt();
     }
 }
 
@@ -94,7 +130,7 @@ pub fn repeat(event: &Event) {
 
 pub fn write_bytes(bytes: &[u8]) {
     if let Some(platform) = platform::active() {
-        bytes.iter().for_each(|&byte| (platform.write)(byte));
+        platform::with_serial(&mut || bytes.iter().for_each(|&byte| (platform.write)(byte)));
     }
 }
 
@@ -241,8 +277,21 @@ impl Wire {
         }
     }
 
+    /// Ends the boot, and has the host start the running test again with `state`.
+    pub fn restart(mut wire: WireGuard, state: &[u8]) -> ! {
+        let (position, red) = (wire.position, wire.red);
+        wire.send(Event::Restart {
+            position,
+            standing: super::standing(),
+            red,
+            state,
+        });
+        // The line stays locked, so that no other CPU can write after this.
+        arch::halt()
+    }
+
     /// Ends the boot after a crash: a host resets the machine, and without one the run is over.
-    pub fn halt(mut wire: Guard<'static, Self>, cause: Cause) -> ! {
+    pub fn halt(mut wire: WireGuard, cause: Cause) -> ! {
         let (position, red) = (wire.running_position(), wire.red);
         wire.send(Event::Halted {
             position,

@@ -12,17 +12,13 @@ use kernel_example::arch::{self, serial};
 
 global_asm!(
     ".macro trial",
-    ".pushsection .text.trials, \"ax\"",
-    "1: mov edi, \\@",
-    "jmp {body}",
-    ".popsection",
     ".pushsection .rodata.trials, \"a\"",
     "2: .ascii \"many\\0t\\@\"",
     "3:",
     ".popsection",
     ".pushsection kharness_tests, \"aR\"",
     ".balign 8",
-    ".quad 1b, 2b",
+    ".quad {body}, \\@, 2b",
     ".long 3b - 2b, 0",
     ".popsection",
     ".endm",
@@ -32,7 +28,8 @@ global_asm!(
     body = sym body,
 );
 
-extern "C" fn body(number: u32) {
+/// The entry's context is the test's number.
+extern "C" fn body(number: usize) {
     match number {
         1_000 => kharness::check!(black_box(false), "the failure"),
         2_000 => panic!("the panic"),

@@ -1,11 +1,11 @@
 //! What a report says of a schedule that went wrong. It may run in the middle of a crash.
 
-use kharness_protocol::event::{Action, NoteKind, Part, STEP_FRAMES};
+use kharness_protocol::event::{Action, Part, STEP_FRAMES};
 
+use super::Shared;
 use super::engine::{Engine, MOST_STEPS, Stop};
 use super::plan::NAMES;
 use super::trace::Entry;
-use super::{REPLAY_KIND, Shared};
 use crate::base::arena::RAISE_LIMIT;
 use crate::base::backtrace::FATAL_DEPTH;
 use crate::test::report::{Bucket, Note, Place};
@@ -66,10 +66,9 @@ pub fn report(engine: &Engine, stop: Stop, place: Place) {
     note.frames(backtrace(current));
 }
 
-/// Shows the running schedule, and how to replay it.
-pub fn describe(shared: &mut Shared) {
+/// Shows the running schedule.
+pub fn describe(note: &mut Note, shared: &mut Shared) {
     let engine = &mut shared.engine;
-    let mut note = Note::open(NoteKind::Problem, shared.place);
     note.text(format_args!(
         "in this schedule, which has {} preemption(s) and starts with side {}:",
         engine.plan.preemptions.len(),
@@ -86,9 +85,9 @@ pub fn describe(shared: &mut Shared) {
         let middle = STEPS_AT_EACH_END..steps().count().saturating_sub(STEPS_AT_EACH_END);
         for (index, entry) in steps().enumerate() {
             if number == MOST_TURNS || index == middle.start && !middle.is_empty() {
-                send(&mut note, engine, entry, Action::GoesOn);
+                send(note, engine, entry, Action::GoesOn);
             } else if !middle.contains(&index) {
-                send(&mut note, engine, entry, entry.action);
+                send(note, engine, entry, entry.action);
             }
             if number == MOST_TURNS {
                 break;
@@ -100,8 +99,6 @@ pub fn describe(shared: &mut Shared) {
             "\nthe sides had one CPU's per-CPU data between them: if that is the cause, give the kernel `threads` and a second CPU"
         ));
     }
-    let (kind, ordinal) = (char::from(REPLAY_KIND), shared.ordinal);
-    note.replay(format_args!("{kind}{ordinal}-{}", engine.plan), true);
 }
 
 fn send(note: &mut Note, engine: &Engine, entry: &Entry, action: Action) {

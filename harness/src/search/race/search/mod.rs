@@ -25,6 +25,7 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 use cpu::Identity;
 use engine::{Engine, LEAST_BYTES, Next, Stop};
 use kharness_protocol::event::INCOMPLETE;
+use kharness_protocol::trail::RACE_KIND;
 use lender::Lender;
 use plan::{MOST_PREEMPTIONS, Plan};
 
@@ -32,12 +33,9 @@ use super::explorer::{Code, Explorer, Scene};
 use crate::base::arch::InterruptsOff;
 use crate::base::arena::{self, RAISE_LIMIT, Region};
 use crate::base::lock::Lock;
-use crate::fatal;
-use crate::search::round::{Search, Wanted};
+use crate::search::rounds::{self, Search, Wanted};
 use crate::test::platform;
 use crate::test::report::{self, Bucket, Note, Place};
-
-const REPLAY_KIND: u8 = b'r';
 
 /// Caches and free lists settle during the first schedules, so a few may differ from their plan.
 const MOST_SURPRISES: u32 = 8;
@@ -58,8 +56,6 @@ pub fn install(region: Region) {
 /// What both the search and a crash report need.
 struct Shared {
     engine: Engine,
-    ordinal: u32,
-    place: Place<'static>,
 }
 
 /// Why a pass ended early.
@@ -93,7 +89,8 @@ pub fn run(limits: Explorer, code: [Code; 2], scene: Scene) {
             "a race search takes at most {MOST_PREEMPTIONS} preemptions, and a budget of at least 2"
         ));
     }
-    let (Some(platform), Some(search)) = (platform::active(), Search::begin(describe)) else {
+    let (Some(platform), Some(search)) = (platform::active(), Search::begin(RACE_KIND, describe))
+    else {
         return;
     };
     // SAFETY: `Search::begin` lets one search run at a time, and nothing here outlives it.
@@ -111,11 +108,9 @@ pub fn run(limits: Explorer, code: [Code; 2], scene: Scene) {
     let place = Place::caller();
     let shared = UnsafeCell::new(Shared {
         engine: Engine::new(region, lender.is_none()),
-        ordinal: search.ordinal,
-        place,
     });
     RUNNING.store(shared.get(), Ordering::Release);
-    let wanted = search.wanted(REPLAY_KIND);
+    let wanted = search.wanted();
     let mut walk = Walk {
         search,
         shared: &shared,
@@ -128,17 +123,17 @@ pub fn run(limits: Explorer, code: [Code; 2], scene: Scene) {
         is_repeat: false,
     };
     match wanted {
-        Wanted::Everything => walk.everything(limits),
+        Wanted::Everything | Wanted::Rest(_) => walk.everything(limits),
         Wanted::Nothing => _ = walk.pass(0),
-        Wanted::Round(text) => walk.replay(text),
+        Wanted::Round(numbers) => walk.replay(&numbers),
     }
     RUNNING.store(core::ptr::null_mut(), Ordering::Release);
 }
 
-fn describe() {
+fn describe(note: &mut Note, _: &[u32]) {
     // SAFETY: this runs after a schedule or in a crash, and `Walk::engine` is not in use then.
     if let Some(shared) = unsafe { RUNNING.load(Ordering::Acquire).as_mut() } {
-        finding::describe(shared);
+        finding::describe(note, shared);
     }
 }
 
@@ -207,14 +202,16 @@ impl Walk<'_> {
         }
     }
 
-    fn replay(&mut self, text: &str) {
+    fn replay(&mut self, numbers: &[u32]) {
         self.engine().share_everything();
-        let outcome = Plan::parse(text).ok_or(Cut::Surprise).and_then(|plan| {
-            // As in the search, whatever the kernel sets up on first use is there by then.
-            self.walk_from_both(0)?;
-            self.engine().plan = plan;
-            self.walk(0)
-        });
+        let outcome = Plan::from_numbers(numbers)
+            .ok_or(Cut::Surprise)
+            .and_then(|plan| {
+                // As in the search, whatever the kernel sets up on first use is there by then.
+                self.walk_from_both(0)?;
+                self.engine().plan = plan;
+                self.walk(0)
+            });
         match outcome {
             Ok(()) => self.say(Bucket::Passed, format_args!("replayed one schedule only")),
             Err(Cut::Reported) => {}
@@ -271,9 +268,10 @@ impl Walk<'_> {
 
     fn run_schedule(&mut self) -> Result<(), Cut> {
         self.engine().trace.clear();
+        let numbers = self.engine().plan.numbers();
         let (shared, lender, code) = (self.shared, self.lender.as_ref(), &self.code);
         let (scene, place) = (self.scene, self.place);
-        let clean = self.search.round(&mut || {
+        let clean = self.search.round(&numbers, &mut || {
             scene(&mut |state| race(shared, lender, code, state, place));
         });
         if !clean || report::standing() == Bucket::Skipped {
@@ -306,7 +304,7 @@ fn race(
             Note::new(Bucket::Failed, place).text(format_args!(
                 "the second CPU stayed busy, so side b could not have it: stop other threads first"
             ));
-            fatal::abandon_test()
+            rounds::abandon_test()
         })
     });
     let off = InterruptsOff::new();
@@ -337,5 +335,5 @@ fn abandon(engine: &Engine, stop: Stop, own: Identity, place: Place) -> ! {
     // SAFETY: interrupts are off, and this is the CPU's own.
     unsafe { Identity::current().change_to(own) };
     finding::report(engine, stop, place);
-    fatal::abandon_test()
+    rounds::abandon_test()
 }

@@ -1,9 +1,6 @@
 //! A schedule, named by who starts and where a side is preempted. All else follows from that.
-//!
-//! As text it reads `a.a1f3c_0.B20d4_2`: side a starts, and is preempted before it first executes
-//! the instruction at place `1f3c`. Side b is preempted *inside* its third execution of `20d4`.
 
-use core::fmt;
+use crate::search::replay::Numbers;
 
 pub const MOST_PREEMPTIONS: usize = 6;
 
@@ -45,21 +42,36 @@ pub fn place_of(pc: usize) -> u32 {
 }
 
 impl Plan {
-    pub fn parse(text: &str) -> Option<Self> {
-        let side = |name: char| NAMES.iter().position(|&n| n == name.to_ascii_lowercase());
-        let mut parts = text.split('.');
+    /// The numbers that name it: who starts, and two for each preemption.
+    pub fn numbers(&self) -> Numbers {
+        let points = self
+            .preemptions
+            .iter()
+            .flat_map(|Preemption { point, .. }| {
+                [
+                    point.place,
+                    point.earlier << 3 | u32::from(point.inside) << 2 | u32::from(point.side),
+                ]
+            });
+        core::iter::once(self.first as u32).chain(points).collect()
+    }
+
+    pub fn from_numbers(numbers: &[u32]) -> Option<Self> {
+        let side = |number: u32| Some(number as usize).filter(|&side| side < NAMES.len());
+        let (&first, rest) = numbers.split_first()?;
+        let (pairs, []) = rest.as_chunks() else {
+            return None;
+        };
         let mut plan = Self {
-            first: side(parts.next()?.parse().ok()?)?,
+            first: side(first)?,
             ..Self::default()
         };
-        for part in parts {
-            let name = part.chars().next()?;
-            let (place, earlier) = part.get(1..)?.split_once('_')?;
+        for &[place, rest] in pairs {
             let point = Point {
-                side: side(name)? as u8,
-                inside: name.is_ascii_uppercase(),
-                place: u32::from_str_radix(place, 16).ok()?,
-                earlier: earlier.parse().ok()?,
+                side: side(rest & 3)? as u8,
+                inside: rest & 4 != 0,
+                place,
+                earlier: rest >> 3,
             };
             let preemption = Preemption {
                 point,
@@ -69,45 +81,5 @@ impl Plan {
             plan.preemptions.push(preemption).ok()?;
         }
         Some(plan)
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}", NAMES[self.first])?;
-        self.preemptions
-            .iter()
-            .try_for_each(|Preemption { point, .. }| {
-                let name = match NAMES[usize::from(point.side)] {
-                    name if point.inside => name.to_ascii_uppercase(),
-                    name => name,
-                };
-                write!(f, ".{name}{:x}_{}", point.place, point.earlier)
-            })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    extern crate std;
-    use std::string::ToString;
-
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_plan_reads_back(text in "[ab](\\.[abAB][1-9a-f][0-9a-f]{0,7}_[1-9][0-9]{0,8}){0,6}") {
-            prop_assert_eq!(Plan::parse(&text).map(|plan| plan.to_string()), Some(text));
-        }
-
-        #[test]
-        fn text_with_a_stray_letter_is_refused(text in "[ab._0-9]{0,8}[g-zé][ab._0-9]{0,8}") {
-            prop_assert!(Plan::parse(&text).is_none());
-        }
     }
 }

@@ -2,12 +2,9 @@
 
 use kharness_protocol::trail::{REPLAY_KIND, Round};
 
-use super::injector::{self, Armed, Target};
-use super::trail;
-use crate::Conclusion;
-use crate::base::lock::Lock;
-use crate::search::round::{self, Search, Wanted};
-use crate::test::platform;
+use super::rounds::{Search, Wanted};
+use crate::detect::faults::armed;
+use crate::test::check::Conclusion;
 use crate::test::report::{self, Bucket, Note, Place};
 
 /// Code that is still trying after this many failures in a row would try for ever.
@@ -16,15 +13,6 @@ const MOST_FAILURES: u32 = 100_000;
 /// How many calls a round may make beyond four times those of round 0. A closure that makes more
 /// in each round would never end, since each round renews the timeout.
 const MOST_EXTRA_CALLS: u32 = 256;
-
-static CURRENT: Lock<Option<Current>> = Lock::new(None);
-
-#[derive(Clone, Copy)]
-struct Current {
-    ordinal: u32,
-    place: Place<'static>,
-    round: Round,
-}
 
 /// Runs `operation` once as it is, then again and again, failing each fallible call of the calling
 /// task in turn: alone, and from there on. It ends when a round passes with no fault fired, or at
@@ -54,10 +42,12 @@ pub fn sweep<R: Conclusion>(mut operation: impl FnMut() -> R) {
 #[track_caller]
 fn sweep_erased(operation: &mut dyn FnMut()) {
     let place = Place::caller();
-    let Some(search) = Search::begin(describe) else {
+    let describe =
+        |note: &mut Note, numbers: &[u32]| _ = note.text(format_args!("{}", round_of(numbers)));
+    let Some(search) = Search::begin(REPLAY_KIND, describe) else {
         return;
     };
-    let wanted = search.wanted(REPLAY_KIND);
+    let wanted = search.wanted();
     let mut sweep = Sweep {
         search,
         place,
@@ -77,8 +67,8 @@ fn sweep_erased(operation: &mut dyn FnMut()) {
     let remark = |text: core::fmt::Arguments| _ = Note::new(Bucket::Passed, place).text(text);
     match wanted {
         Wanted::Nothing => {}
-        Wanted::Round(text) => {
-            let round = Round(round::take_number(text.as_bytes()).0);
+        Wanted::Round(numbers) => {
+            let round = round_of(&numbers);
             match sweep.run(round) {
                 Some(calls) if calls < round.call() => report::fail(format_args!(
                     "this sweep no longer has a round {}: run it without --replay",
@@ -88,7 +78,7 @@ fn sweep_erased(operation: &mut dyn FnMut()) {
                 None => {}
             }
         }
-        Wanted::Everything => {
+        Wanted::Everything | Wanted::Rest(_) => {
             let (mut round, at_first) = (Round(1), calls);
             while let Some(calls) = sweep.run(round) {
                 if round.call().saturating_sub(MOST_EXTRA_CALLS) / 4 > at_first {
@@ -127,46 +117,24 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// Runs one round, and gives the number of fallible calls if nothing went wrong.
     fn run(&mut self, round: Round) -> Option<u32> {
-        let (ordinal, place) = (self.search.ordinal, self.place);
-        *CURRENT.lock() = Some(Current {
-            ordinal,
-            place,
-            round,
-        });
         let (nth, times) = match round {
             Round(0) => (u32::MAX, 1),
             _ if round.is_alone() => (round.call(), 1),
             _ => (round.call(), MOST_FAILURES),
         };
         let mut calls = 0;
-        injector::forget_fired();
-        trail::enter_round(ordinal, round);
-        let clean = self.search.round(&mut || {
-            let task = Some(platform::current_task());
-            injector::arm(Armed::new(Target::All, task, nth, times));
-            (self.operation)();
-            calls = injector::disarm_sweep();
+        let clean = self.search.round(&[round.0], &mut || {
+            calls = armed::during_round(nth, times, self.operation);
             if times == MOST_FAILURES && calls.saturating_sub(nth) >= times {
-                Note::new(Bucket::Failed, place).text(format_args!(
+                Note::new(Bucket::Failed, self.place).text(format_args!(
                     "the operation was still trying after {MOST_FAILURES} failures in a row"
                 ));
             }
         });
-        trail::leave_round();
-        if !clean {
-            injector::describe_fired(false);
-        }
-        injector::forget_fired();
         clean.then_some(calls)
     }
 }
 
-fn describe() {
-    let Some(current) = *CURRENT.seize() else {
-        return;
-    };
-    let round = current.round;
-    let mut note = Note::open(kharness_protocol::event::NoteKind::Problem, current.place);
-    note.text(format_args!("{round}"))
-        .replay(format_args!("{}", round.payload(current.ordinal)), false);
+fn round_of(numbers: &[u32]) -> Round {
+    Round(numbers.first().copied().unwrap_or(0))
 }

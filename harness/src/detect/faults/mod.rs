@@ -1,37 +1,43 @@
-//! Fault injection: make a chosen call fail, or [`sweep`] through all of them.
-//!
-//! ```
-//! use kharness::fault;
-//!
-//! static DISK_READ: fault::Site = fault::Site::new("disk read");
-//!
-//! fn read_sector() -> Result<(), ()> {
-//!     if DISK_READ.should_fail() {
-//!         return Err(());
-//!     }
-//!     Ok(())
-//! }
-//!
-//! #[kharness::test]
-//! fn a_failed_read_is_reported() {
-//!     DISK_READ.fail_next();
-//!     kharness::check!(read_sector().is_err());
-//! }
-//! ```
-//!
-//! Calls from interrupt handlers and from inside [`ledger::permanent`](crate::ledger::permanent)
-//! are neither counted nor failed.
+//! Fault injection: makes chosen calls fail. A *site* is a kind of call that can be made to fail,
+//! and a *fault* is an order to fail some of its calls.
 
+pub mod armed;
 mod injector;
-mod sweep;
 mod trail;
 
-use injector::{Armed, Target};
-pub(crate) use injector::{describe_fired, disarm_all, finish_test};
-pub use sweep::sweep;
+use injector::{Fault, Target};
 
+use super::{Crash, Detector};
 use crate::test::platform;
+use crate::test::records::Scope;
 use crate::test::report::{self, Bucket, Note, Place};
+
+pub struct Faults;
+
+impl Detector for Faults {
+    #[inline]
+    fn begin(_: Scope) {
+        armed::forget_failed_calls();
+    }
+
+    #[inline]
+    fn disarm() {
+        if armed::is_any() {
+            armed::disarm(None);
+        }
+    }
+
+    fn explain() {
+        armed::describe_failed_calls(false);
+    }
+
+    fn on_crash(crash: Crash) {
+        match crash {
+            Crash::Expected => Self::disarm(),
+            _ => armed::describe_failed_calls(crash == Crash::OutOfMemory),
+        }
+    }
+}
 
 /// Allocations and reallocations through [`Tracked`](crate::Tracked).
 pub static HEAP: Site = Site::new("heap");
@@ -57,7 +63,7 @@ impl Site {
     /// Whether this call is to fail. Without the feature `enabled` it is the constant `false`.
     #[inline(always)]
     pub fn should_fail(&'static self) -> bool {
-        crate::ENABLED && injector::is_watching() && injector::decide(self)
+        crate::ENABLED && armed::is_any() && armed::should_fail(self)
     }
 
     fn options(&'static self) -> Options {
@@ -97,7 +103,7 @@ impl Site {
 
     /// Ends this site's faults before the test does. One that never fired fails the test.
     pub fn disarm(&'static self) {
-        injector::disarm(Some(self));
+        armed::disarm(Some(self));
     }
 }
 
@@ -159,6 +165,6 @@ impl Options {
                 return;
             }
         };
-        injector::arm(Armed::new(Target::Site(self.site), task, n, self.times));
+        armed::arm(Fault::new(Target::Site(self.site), task, n, self.times));
     }
 }

@@ -3,10 +3,12 @@
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::base::arena::{RAISE_LIMIT, Region};
+use super::Detector;
+use crate::base::arena::{Arena, RAISE_LIMIT, Region};
 use crate::base::lock::Lock;
-use crate::test::check::Site;
-use crate::test::platform;
+use crate::test::check::Check;
+use crate::test::platform::{self, Platform};
+use crate::test::records::Scope;
 use crate::test::report::{self, wire};
 
 static LOG: Lock<Log> = Lock::new(Log {
@@ -42,8 +44,23 @@ impl Log {
     }
 }
 
-pub(crate) fn install(region: Region) {
-    LOG.lock().kept = region;
+pub struct Logs;
+
+impl Detector for Logs {
+    fn install(arena: &mut Arena, _: &Platform) {
+        LOG.lock().kept = arena.share(8, 1 << 18);
+    }
+
+    /// Forgets the test's lines and what it suppressed.
+    #[inline]
+    fn end(scope: Scope) {
+        if scope == Scope::Test && USED.load(Ordering::Relaxed) {
+            USED.store(false, Ordering::Relaxed);
+            let mut log = LOG.lock();
+            log.suppressed.clear();
+            (log.size, log.overflowed) = (0, false);
+        }
+    }
 }
 
 /// Logs a line of `subsystem` under the running test. Gives `false`, and does nothing, when no
@@ -106,7 +123,7 @@ pub fn suppress_log(subsystem: &'static str) {
 }
 
 #[doc(hidden)]
-pub fn check_logged(site: &Site, text: &str) {
+pub fn check_logged(check: &Check, text: &str) {
     let log = LOG.lock();
     // SAFETY: `keep` wrote the first `size` bytes.
     let kept = unsafe { log.kept[..log.size].assume_init_ref() };
@@ -114,23 +131,12 @@ pub fn check_logged(site: &Site, text: &str) {
     let overflowed = log.overflowed;
     drop(log);
     if !found {
-        let mut note = site.fail(Some(format_args!("no line has {text:?}")));
+        let mut note = check.fail(Some(format_args!("no line has {text:?}")));
         if overflowed {
             note.text(format_args!(
                 "\n  the test's oldest lines were dropped: check sooner, or {RAISE_LIMIT}"
             ));
         }
-    }
-}
-
-/// Forgets the test's lines and what it suppressed.
-#[inline]
-pub(crate) fn reset() {
-    if USED.load(Ordering::Relaxed) {
-        USED.store(false, Ordering::Relaxed);
-        let mut log = LOG.lock();
-        log.suppressed.clear();
-        (log.size, log.overflowed) = (0, false);
     }
 }
 

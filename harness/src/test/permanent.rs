@@ -1,10 +1,9 @@
-//! Caches and tables that grow on first use, and are meant to stay.
+//! Marks what the kernel acquires for good, such as a cache that grows on first use.
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use super::{platform, report};
 use crate::base::lock::Lock;
-use crate::test::platform;
-use crate::test::report;
 
 const MOST_TASKS: usize = 8;
 

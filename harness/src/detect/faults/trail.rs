@@ -1,10 +1,10 @@
-//! Writes the trail, from which the host explains a hang or a triple fault under an injected fault.
+//! Keeps the last call that was made to fail where the host can read it after a hang.
 
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use kharness_protocol::trail::{CALL, FRAMES, ROUND, Round, SITE, SWEEP, WORDS};
+use kharness_protocol::trail::{CALL, FRAMES, SITE, WORDS};
 
-use crate::base::backtrace::{DEPTH, Trace};
+use crate::base::backtrace::{Backtrace, DEPTH};
 
 // Exported, or the compiler would drop what nothing in the kernel reads.
 #[cfg_attr(all(feature = "enabled", feature = "backtrace"), unsafe(no_mangle))]
@@ -20,18 +20,7 @@ fn write(start: usize, words: impl IntoIterator<Item = usize>) {
 }
 
 #[inline(always)]
-pub fn enter_round(sweep: u32, round: Round) {
-    write(SWEEP, [sweep as usize]);
-    write(ROUND, [round.0 as usize]);
-}
-
-#[inline(always)]
-pub fn leave_round() {
-    write(SWEEP, [0]);
-}
-
-#[inline(always)]
-pub fn fail_call(call: u32, site: &'static str, trace: &Trace) {
+pub fn fail_call(call: u32, site: &'static str, trace: &Backtrace) {
     write(CALL, [call as usize]);
     write(SITE, [site.as_ptr().addr(), site.len()]);
     write(FRAMES, trace.frames().chain([0]));

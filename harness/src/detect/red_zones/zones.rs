@@ -1,0 +1,247 @@
+//! The bytes around a heap block, and the poison in a freed one. It reads and writes, and reports
+//! nothing.
+//!
+//! ```text
+//! | padding up to the alignment | header, 16 bytes | the block | trailer, 16 bytes |
+//! ```
+//!
+//! The header holds the block's size and alignment twice, under different masks. So it tells a
+//! stray write from a free with the wrong layout. Blocks with a very large alignment have no
+//! header, since its padding would double them.
+
+use core::alloc::Layout;
+
+const ZONE: usize = size_of::<Zone>();
+const LARGEST_ALIGNMENT_WITH_HEADER: usize = 4096;
+
+/// Only this much of a freed block is poisoned, which bounds the cost of a free.
+const MOST_POISONED: usize = 4096;
+
+const POISON_BYTE: u8 = 0xdd;
+const POISON: Zone = Zone([u64::from_ne_bytes([POISON_BYTE; 8]); 2]);
+const TRAILER: u64 = 0xfdfd_fdfd_fdfd_fdfd;
+const HEADER_MASKS: [u64; 2] = [0xfbfb_fbfb_fbfb_fbfb, 0xfafa_fafa_fafa_fafa];
+
+/// 16 bytes at any alignment. Reaching them through a plain pointer spares the checks that
+/// `read_unaligned` has in a debug build.
+#[repr(C, packed)]
+#[derive(Clone, Copy)]
+struct Zone([u64; 2]);
+
+impl Zone {
+    #[inline(always)]
+    fn header_of(layout: Layout) -> Self {
+        let word = (layout.size() as u64) << 8 | u64::from(layout.align().trailing_zeros());
+        Self([word ^ HEADER_MASKS[0], word ^ HEADER_MASKS[1]])
+    }
+
+    /// It depends on the alignment, so that a wrong one shows in a block with no header too.
+    #[inline(always)]
+    fn trailer_of(layout: Layout) -> Self {
+        Self([TRAILER, TRAILER ^ layout.align() as u64])
+    }
+
+    /// The layout in an undamaged header.
+    fn layout(self) -> Option<Layout> {
+        let (word, copy) = (self.0[0] ^ HEADER_MASKS[0], self.0[1] ^ HEADER_MASKS[1]);
+        let align = 1usize.checked_shl((word & 0xff) as u32)?;
+        let layout = Layout::from_size_align((word >> 8).try_into().ok()?, align);
+        layout.ok().filter(|_| word == copy)
+    }
+
+    #[inline(always)]
+    fn is(self, other: Self) -> bool {
+        self.0[0] == other.0[0] && self.0[1] == other.0[1]
+    }
+}
+
+/// What is wrong with a block, or with the call that frees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    WriteBefore,
+    WriteAfter,
+    /// It was allocated with this other layout.
+    WrongLayout(Layout),
+    AlreadyFree,
+    /// Nothing shows that a block begins at this address.
+    NoBlock,
+}
+
+/// How far a block lies from the start of what the allocator handed out.
+#[inline(always)]
+pub fn offset(layout: Layout) -> usize {
+    match layout.align() {
+        ..=ZONE => ZONE,
+        align @ ..=LARGEST_ALIGNMENT_WITH_HEADER => align,
+        _ => 0,
+    }
+}
+
+/// How many bytes the zones add to a block.
+#[inline(always)]
+pub fn overhead(layout: Layout) -> usize {
+    offset(layout) + ZONE
+}
+
+#[inline(always)]
+fn header(block: *mut u8, layout: Layout) -> Option<*mut Zone> {
+    (offset(layout) != 0).then(|| block.wrapping_sub(ZONE).cast())
+}
+
+#[inline(always)]
+fn trailer(block: *mut u8, layout: Layout) -> *mut Zone {
+    block.wrapping_add(layout.size()).cast()
+}
+
+/// # Safety
+/// The block has room for its zones.
+#[inline(always)]
+pub unsafe fn paint(block: *mut u8, layout: Layout) {
+    // SAFETY: both zones lie in the room that the caller has promised.
+    unsafe {
+        header(block, layout).inspect(|&header| *header = Zone::header_of(layout));
+        *trailer(block, layout) = Zone::trailer_of(layout);
+    }
+}
+
+/// Compares the zones with what [`paint`] wrote for a block of this layout.
+///
+/// # Safety
+/// The zones are mapped. They may hold anything, since a wrong free is what this looks for.
+#[inline(always)]
+pub unsafe fn check(block: *mut u8, layout: Layout) -> Result<(), Damage> {
+    let expected = Zone::header_of(layout);
+    // SAFETY: the header is mapped, as the caller has promised.
+    let found = header(block, layout).map_or(expected, |header| unsafe { *header });
+    // SAFETY: so is the trailer.
+    if found.is(expected) && unsafe { *trailer(block, layout) }.is(Zone::trailer_of(layout)) {
+        return Ok(());
+    }
+    // SAFETY: both are mapped.
+    Err(unsafe { diagnose(block, layout, found, expected) })
+}
+
+/// # Safety
+/// As for [`check`].
+#[cold]
+unsafe fn diagnose(block: *mut u8, layout: Layout, found: Zone, expected: Zone) -> Damage {
+    if let Some(right) = found.layout().filter(|right| *right != layout) {
+        return Damage::WrongLayout(right);
+    }
+    // SAFETY: the trailer is mapped, as the caller has promised.
+    let trailer = unsafe { *trailer(block, layout) };
+    // The allocator may have written its own data over the start of a block that is free.
+    if trailer.0[1] == POISON.0[1] {
+        Damage::AlreadyFree
+    } else if found.is(expected) {
+        Damage::WriteAfter
+    } else if found.0[0] == expected.0[0] || found.0[1] == expected.0[1] {
+        Damage::WriteBefore
+    } else {
+        Damage::NoBlock
+    }
+}
+
+/// Marks the zones as those of a freed block.
+///
+/// # Safety
+/// The block has zones, and its owner has given it up.
+#[inline(always)]
+pub unsafe fn mark_free(block: *mut u8, layout: Layout) {
+    // SAFETY: both zones belong to the block, which nobody else uses.
+    unsafe {
+        header(block, layout).inspect(|&header| *header = POISON);
+        *trailer(block, layout) = POISON;
+    }
+}
+
+/// The poisoned part of a block. The trailer makes up for a last zone that is only partly its own.
+#[inline(always)]
+fn poisoned(block: *mut u8, layout: Layout) -> *mut [Zone] {
+    let count = layout.size().min(MOST_POISONED).div_ceil(ZONE);
+    core::ptr::slice_from_raw_parts_mut(block.cast(), count)
+}
+
+/// # Safety
+/// As for [`mark_free`].
+#[inline(always)]
+pub unsafe fn poison(block: *mut u8, layout: Layout) {
+    // Hidden from the optimiser, or it calls `memset`, which is slower under emulation.
+    let poison = core::hint::black_box(POISON);
+    // SAFETY: this lies within the block and its trailer, which nobody else uses.
+    unsafe { &mut *poisoned(block, layout) }.fill(poison);
+}
+
+/// The offset of the first byte that was written since [`poison`].
+///
+/// # Safety
+/// The block was poisoned, and has not been handed back.
+#[inline(always)]
+pub unsafe fn find_write(block: *mut u8, layout: Layout) -> Option<usize> {
+    // SAFETY: this lies within the block and its trailer, which are still allocated.
+    let zones = unsafe { &*poisoned(block, layout) };
+    if zones.iter().all(|zone| zone.is(POISON)) {
+        return None;
+    }
+    let words = zones.iter().flat_map(|zone| zone.0);
+    let mut bytes = words.flat_map(u64::to_ne_bytes);
+    bytes.position(|byte| byte != POISON_BYTE)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::host_tests::{region, seeded};
+
+    fn painted(size: usize, align: usize) -> (*mut u8, Layout) {
+        let memory = region(1024).write_copy_of_slice(&[0; 1024]);
+        let block = memory.as_mut_ptr().wrapping_add(256);
+        let layout = Layout::from_size_align(size, align).unwrap();
+        // SAFETY: the region has room on both sides.
+        unsafe { paint(block, layout) };
+        (block, layout)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_changed_byte_is_found_in_the_zones_only(size in 1..100usize, at in -20..120isize, flip in 1..=255u8) {
+            let (block, layout) = painted(size, 8);
+            let expected = match at {
+                -16..0 => Err(Damage::WriteBefore),
+                _ if (size..size + 16).contains(&(at as usize)) => Err(Damage::WriteAfter),
+                _ => Ok(()),
+            };
+            // SAFETY: all of this lies in the region.
+            unsafe {
+                *block.offset(at) ^= flip;
+                prop_assert_eq!(check(block, layout), expected);
+            }
+        }
+
+        #[test]
+        fn a_free_with_another_layout_learns_the_right_one(sizes: [u8; 2], shifts in [0..13u32, 0..13u32]) {
+            let [(block, right), (_, other)] = [0, 1].map(|n| painted(sizes[n].into(), 1 << shifts[n]));
+            let expected = if other == right { Ok(()) } else { Err(Damage::WrongLayout(right)) };
+            // SAFETY: the zones of either layout lie in the region.
+            prop_assert_eq!(unsafe { check(block, other) }, expected);
+        }
+
+        #[test]
+        fn a_freed_block_shows_a_write_and_a_second_free(size in 1..100usize, at: prop::sample::Index) {
+            let ((block, layout), at) = (painted(size, 8), at.index(size));
+            // SAFETY: all of this lies in the region.
+            unsafe {
+                mark_free(block, layout);
+                poison(block, layout);
+                prop_assert_eq!(find_write(block, layout), None);
+                *block.add(at) = 0;
+                prop_assert_eq!(find_write(block, layout), Some(at));
+                prop_assert_eq!(check(block, layout), Err(Damage::AlreadyFree));
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Ends a boot in the middle of a test. It needs nothing that the crash may have broken.
+
+use core::sync::atomic::{AtomicU8, Ordering};
+
+use kharness_protocol::event::Cause;
+
+use super::report::wire::{self, Wire};
+use super::report::{Note, Phrase};
+use super::{phase, platform};
+use crate::base::arch;
+
+/// How many crashes the reporting CPU has begun to report.
+static CRASHES: AtomicU8 = AtomicU8::new(0);
+
+/// Keeps interrupts off and other CPUs off the serial line from now on. Says whether this is the
+/// first crash, and not one in the report of another.
+///
+/// # Safety
+/// The caller never returns: it ends with [`finish`].
+pub unsafe fn begin() -> bool {
+    core::mem::forget(arch::InterruptsOff::new());
+    // SAFETY: the caller never returns, so code that it has interrupted never goes on.
+    unsafe { wire::reserve_for_crash() };
+    match CRASHES.fetch_add(1, Ordering::Relaxed) {
+        0 => return true,
+        1 => Note::context().say(Phrase::CrashedAgain),
+        2 => finish(Cause::Panic),
+        _ => arch::halt(),
+    };
+    false
+}
+
+/// Says on which CPU and in which part of the test the crash was.
+pub fn describe_place() {
+    let cpu = platform::current_cpu();
+    if cpu != 0 {
+        Note::context().say(Phrase::OnCpu).number(cpu);
+    }
+    phase::describe();
+}
+
+/// Tells the host why the boot is over, and halts.
+pub fn finish(cause: Cause) -> ! {
+    match wire::lock() {
+        Some(wire) => Wire::halt(wire, cause),
+        None => arch::halt(),
+    }
+}
