@@ -2,11 +2,12 @@
 
 use std::env;
 use std::fs::File;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::config::NameFilter;
+use crate::config::{NameFilter, Shard};
 use crate::error::{Error, Result};
 
 const XML_OUTPUT: &str = "XML_OUTPUT_FILE";
@@ -20,7 +21,7 @@ fn path(variable: &str) -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
-fn number(variable: &str) -> Option<u32> {
+fn number(variable: &str) -> Option<usize> {
     env::var(variable).ok()?.trim().parse().ok()
 }
 
@@ -42,7 +43,7 @@ pub fn console_file() -> Option<PathBuf> {
 /// How long we may run, which leaves time to write reports before Bazel's own limit.
 pub fn time_allowed() -> Option<Duration> {
     // The variable has too plain a name to be obeyed anywhere else.
-    let limit = Duration::from_secs(number("TEST_TIMEOUT").filter(|_| is_running_us())?.into());
+    let limit = Duration::from_secs(number("TEST_TIMEOUT").filter(|_| is_running_us())? as u64);
     let margin = (limit / 10).clamp(Duration::from_secs(1), Duration::from_secs(5));
     (!limit.is_zero()).then(|| limit - margin.min(limit / 2))
 }
@@ -59,21 +60,22 @@ pub fn hide_from(command: &mut Command) {
 pub struct Selection {
     /// The filter, with `.` in place of each `::`.
     names: NameFilter,
-    /// This shard's index, from 0, and the number of shards.
-    pub shard: Option<(u32, u32)>,
+    /// This process's shard.
+    pub shard: Option<Shard>,
 }
 
 impl Selection {
     /// Reads the selection, and tells Bazel that its sharding is obeyed.
     pub fn from_environment() -> Result<Self> {
         let mut selection = Self::from_filter(&env::var(FILTER).unwrap_or_default());
-        let Some(count) = number(SHARD_COUNT).filter(|&count| count > 0) else {
+        let Some(count) = number(SHARD_COUNT).and_then(NonZeroUsize::new) else {
             return Ok(selection);
         };
         let help = "leave the TEST_SHARD variables to Bazel";
-        let index = number(SHARD_INDEX).filter(|&index| index < count);
+        let index = number(SHARD_INDEX).filter(|&index| index < count.get());
         let wrong = || Error::usage(format!("{SHARD_INDEX} is not a number below {count}"), help);
-        selection.shard = Some((index.ok_or_else(wrong)?, count));
+        let index = index.ok_or_else(wrong)?;
+        selection.shard = Some(Shard { index, count });
         if let Some(status) = path("TEST_SHARD_STATUS_FILE") {
             let touched = File::options().create(true).append(true).open(&status);
             touched.map_err(|error| {
@@ -113,10 +115,8 @@ impl Selection {
         let hash = name.bytes().fold(0, |hash: u32, byte| {
             hash.wrapping_mul(31).wrapping_add(byte.into())
         });
-        self.names.admits(&name)
-            && self
-                .shard
-                .is_none_or(|(index, count)| hash % count == index)
+        let is_ours = |shard: Shard| hash as usize % shard.count == shard.index;
+        self.names.admits(&name) && self.shard.is_none_or(is_ours)
     }
 }
 

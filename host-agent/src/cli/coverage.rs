@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::CommandFactory;
 
 use super::run;
 use crate::config::Source;
@@ -68,7 +68,6 @@ pub fn run(args: Args) -> Result<u8> {
         let tests = kernel.tests.iter().filter(|test| is_taken(test));
         let plan = RunPlan {
             only: Some(tests.map(|test| test.name.clone()).collect()),
-            may_be_empty: true,
             ..plan.clone()
         };
         let coverage = crate::run::run(&plan, &cancel, &mut drop)?.unwrap_or_default();
@@ -101,7 +100,7 @@ fn run_all_tests(args: &Args) -> Result<(u8, RunPlan, Coverage)> {
     let start = ["kharness run".into(), args.image.clone().into()];
     let command = super::subcommands::without_empty_variables(run::Args::command());
     let matches = command.get_matches_from(start.iter().chain(&args.run_flags));
-    let mut flags = run::Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let mut flags = run::Args::new(&matches);
     if flags.print_qemu {
         let cause = "--print-qemu cannot work: coverage needs the tests to run";
         return Err(Error::usage(cause, "give it to `kharness run`"));

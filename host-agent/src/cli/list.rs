@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::config::{SelectionOptions, heading};
 use crate::error::{Result, exit};
-use crate::image::Image;
+use crate::image::{Image, cargo};
+use crate::outcome::Update;
 use crate::run::Selection;
 
 /// Lists the tests of an image, without booting it
@@ -29,23 +30,18 @@ pub fn run(args: Args) -> Result<u8> {
         .kernel(elf.as_ref())?
         .ok_or_else(|| image.not_ours("it cannot be listed"))?;
     let elf_path = args.elf.as_ref().unwrap_or(&args.image);
-    let warning = crate::image::cargo::check_for_lost_tests(elf_path, &kernel)?;
-    warning
-        .map(crate::outcome::Update::Notice)
-        .into_iter()
-        .for_each(super::run::print_notice);
+    if let Some(warning) = cargo::check_for_lost_tests(elf_path, &kernel)? {
+        super::run::print_notice(Update::Notice(warning));
+    }
     let selection = Selection::new(&args.selection, &args.image)?;
     let chosen = selection.choose(&kernel)?;
     if chosen.is_empty() {
         return Err(selection.nothing_chosen(&kernel));
     }
-    let tests = selection
-        .shard_of(chosen)
-        .into_iter()
-        .map(|index| &kernel.tests[index]);
-    let mut lines = Vec::from_iter(tests.map(|test| match args.categories {
-        true => test.category,
-        false => &test.name,
+    let tests = selection.shard_of(chosen).into_iter();
+    let mut lines = Vec::from_iter(tests.map(|index| match args.categories {
+        true => kernel.tests[index].category,
+        false => &kernel.tests[index].name,
     }));
     if args.categories {
         lines.sort_unstable();

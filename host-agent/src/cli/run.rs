@@ -19,9 +19,9 @@ use crate::run::{self, RunOptions, RunPlan};
 /// Boots an image, runs its tests and gives the verdict
 #[derive(clap::Parser)]
 pub struct Args {
-    // First, because clap takes each value out of the matches as it fills a field.
-    #[command(flatten)]
-    pub matches: Matches,
+    /// All that clap parsed, which says where each value came from.
+    #[arg(skip)]
+    matches: ArgMatches,
     /// The kernel's ELF file, or a disk image or ISO
     pub image: PathBuf,
     /// The settings [default: the nearest kharness.toml]
@@ -47,30 +47,14 @@ pub struct Args {
     pub coverage: Option<PathBuf>,
 }
 
-/// All that clap parsed, which says where each value came from. It adds no flag.
-pub struct Matches(pub ArgMatches);
-
-impl clap::Args for Matches {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
-}
-
-impl FromArgMatches for Matches {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.clone()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|new| *self = new)
-    }
-}
-
 impl Args {
+    /// Reads the arguments. Unlike clap's own constructor, it keeps `matches` for [`Self::plan`].
+    pub fn new(matches: &ArgMatches) -> Self {
+        let args = Self::from_arg_matches(matches).unwrap_or_else(|error| error.exit());
+        let matches = matches.clone();
+        Self { matches, ..args }
+    }
+
     /// The files that the run reads, which no report may replace.
     pub fn inputs(&self) -> Vec<&Path> {
         let others = [&self.settings.elf, &self.config, &self.settings.boot_conf];
@@ -89,13 +73,12 @@ impl Args {
             .category
             .extend(suite.map(|(_, name)| name.clone()));
         Ok(RunPlan {
-            given: Given::all(&every_flag, &self.matches.0, &file.keys),
-            settings: file.overlaid(&self.matches.0),
+            given: Given::all(&every_flag, &self.matches, &file.keys),
+            settings: file.overlaid(&self.matches),
             image: self.image.clone(),
             device: self.device.clone(),
             selection,
             only: None,
-            may_be_empty: false,
             options: self.options.clone(),
             console: self.console.options(),
             quiet: self.report.quiet,

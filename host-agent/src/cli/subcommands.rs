@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::{
     EXIT_CODES, completions, coverage, disk, doctor, exec, list, new, parse, policy, print_error,
@@ -38,9 +38,9 @@ enum Command {
 }
 
 impl Command {
-    fn run(self, template: &include_dir::Dir) -> Result<u8> {
+    fn run(self, matches: &ArgMatches, template: &include_dir::Dir) -> Result<u8> {
         match self {
-            Self::Run(args) => run::run(*args),
+            Self::Run(_) => run::run(run::Args::new(matches)),
             Self::List(args) => list::run(args),
             Self::Coverage(args) => coverage::run(args),
             Self::Disk(args) => disk::run(args),
@@ -60,7 +60,8 @@ impl Command {
 pub fn main(template: &include_dir::Dir) -> ExitCode {
     let matches = without_empty_variables(CommandLine::command()).get_matches();
     let line = CommandLine::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let ended = line.command.run(template);
+    let (_, matches) = matches.subcommand().expect("clap requires one");
+    let ended = line.command.run(matches, template);
     ExitCode::from(ended.unwrap_or_else(|error| {
         print_error(&error);
         error.exit_code()

@@ -1,10 +1,12 @@
 //! The kinds of value that settings have. Each says what it expects when it meets another.
 
-use std::fmt;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use serde::de::{Deserialize, Deserializer, Error, Unexpected, Visitor};
+use serde::de::{Deserialize, Deserializer, Error};
+
+/// What is read from a key of `kharness.toml`.
+type Key<'de, D, T> = Result<Option<T>, <D as Deserializer<'de>>::Error>;
 
 /// The word among `known` that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -49,13 +51,9 @@ pub fn factor(text: &str) -> Result<f64, &'static str> {
     sensible.ok_or("expected a number above 0 and up to 1000000, such as 2.5")
 }
 
-pub(super) fn seconds_key<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<Option<Duration>, D::Error> {
-    let seconds = input.deserialize_any(Number {
-        expected: "a number of seconds above 0, such as 30 or 0.5",
-        fits: |n| n > 0.0 && n <= u32::MAX.into(),
-    })?;
+pub(super) fn seconds_key<'de, D: Deserializer<'de>>(input: D) -> Key<'de, D, Duration> {
+    let expected = "a number of seconds above 0, such as 30 or 0.5";
+    let seconds = number(input, expected, |n| n > 0.0)?;
     Ok(Some(Duration::from_secs_f64(seconds)))
 }
 
@@ -68,57 +66,32 @@ pub fn signature(text: &str) -> Result<String, &'static str> {
     }
 }
 
-pub(super) fn signature_key<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<Option<String>, D::Error> {
+pub(super) fn signature_key<'de, D: Deserializer<'de>>(input: D) -> Key<'de, D, String> {
     let typed = String::deserialize(input)?;
     signature(&typed).map(Some).map_err(Error::custom)
 }
 
-pub(super) fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
-    count_key(input, "a number of CPUs, from 1")
+pub(super) fn cpus<'de, D: Deserializer<'de>>(input: D) -> Key<'de, D, u32> {
+    number(input, "a number of CPUs, from 1", is_count).map(|n| Some(n as u32))
 }
 
-pub(super) fn mebibytes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
-    count_key(input, "a whole number of MiB, such as 256")
+pub(super) fn mebibytes<'de, D: Deserializer<'de>>(input: D) -> Key<'de, D, u32> {
+    number(input, "a whole number of MiB, such as 256", is_count).map(|n| Some(n as u32))
 }
 
-fn count_key<'de, D: Deserializer<'de>>(
+fn is_count(number: f64) -> bool {
+    number >= 1.0 && number.fract() == 0.0
+}
+
+/// A number up to `u32::MAX`, whole or not, that `fits`.
+fn number<'de, D: Deserializer<'de>>(
     input: D,
-    expected: &'static str,
-) -> Result<Option<u32>, D::Error> {
-    let fits = |n: f64| n >= 1.0 && n <= u32::MAX.into() && n.fract() == 0.0;
-    Ok(Some(
-        input.deserialize_any(Number { expected, fits })? as u32
-    ))
-}
-
-struct Number {
-    expected: &'static str,
+    expected: &str,
     fits: fn(f64) -> bool,
-}
-
-impl Number {
-    fn check<E: Error>(self, number: f64, typed: Unexpected<'_>) -> Result<f64, E> {
-        let fitting = (self.fits)(number).then_some(number);
-        fitting.ok_or_else(|| E::invalid_value(typed, &self))
-    }
-}
-
-impl Visitor<'_> for Number {
-    type Value = f64;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.expected)
-    }
-
-    fn visit_i64<E: Error>(self, number: i64) -> Result<f64, E> {
-        self.check(number as f64, Unexpected::Signed(number))
-    }
-
-    fn visit_f64<E: Error>(self, number: f64) -> Result<f64, E> {
-        self.check(number, Unexpected::Float(number))
-    }
+) -> Result<f64, D::Error> {
+    let number = f64::deserialize(input).ok();
+    let fitting = number.filter(|&n| fits(n) && n <= u32::MAX.into());
+    fitting.ok_or_else(|| Error::custom(format!("invalid value, expected {expected}")))
 }
 
 /// Parses a line of `boot.conf`.

@@ -38,11 +38,7 @@ pub(super) fn run(
         ));
     }
     let (timeout, boot_timeout) = super::timeouts(plan, machines);
-    let jobs = |launch| {
-        asked
-            .jobs
-            .or_else(|| default_jobs(tests.len(), launch, asked))
-    };
+    let jobs = |launch| jobs(tests.len(), launch, asked);
     let options = native::Options {
         timeout,
         boot_timeout,
@@ -79,11 +75,9 @@ pub(super) fn run(
         }
         updates(update);
     })?;
-    warning
-        .into_inner()
-        .flatten()
-        .into_iter()
-        .for_each(|text| updates(Update::Notice(text)));
+    if let Some(Some(text)) = warning.into_inner() {
+        updates(Update::Notice(text));
+    }
     let ran = tests.iter().map(|&test| &*kernel.tests[test].name);
     if let Err(error) = History::of(&plan.image).record(ran, red) {
         let notice = format!("--rerun-failed will not know of this run: {error}");
@@ -102,7 +96,7 @@ fn choose(plan: &RunPlan, kernel: &Kernel, updates: Updates) -> Result<Vec<usize
     }
     let chosen = selection.choose(kernel)?;
     // Bazel hands one filter to many tests.
-    if chosen.is_empty() && !plan.may_be_empty && !selection.empty_by_bazel(kernel) {
+    if chosen.is_empty() && plan.only.is_none() && !selection.empty_by_bazel(kernel) {
         return Err(selection.nothing_chosen(kernel));
     }
     let mut tests = selection.shard_of(chosen);
@@ -125,12 +119,12 @@ fn choose(plan: &RunPlan, kernel: &Kernel, updates: Updates) -> Result<Vec<usize
     Ok(tests)
 }
 
-/// `None` if a second machine is not worth its start.
-fn default_jobs(tests: usize, launch: &Launch, asked: &RunOptions) -> Option<NonZeroUsize> {
+/// The number of QEMUs. `None` means one: no number was given, and a second is not worth its start.
+fn jobs(tests: usize, launch: &Launch, asked: &RunOptions) -> Option<NonZeroUsize> {
     // A fresh kernel costs as much as some dozens of tests.
     let worthwhile = if asked.isolate { tests * 40 } else { tests } / TESTS_PER_MACHINE;
-    if worthwhile < 2 || !launch.is_self_contained() {
-        return None;
+    if asked.jobs.is_some() || worthwhile < 2 || !launch.is_self_contained() {
+        return asked.jobs;
     }
     let cores = (asked.most_jobs).or_else(|| std::thread::available_parallelism().ok())?;
     NonZeroUsize::new(worthwhile.min(cores.get()))

@@ -21,10 +21,8 @@ pub struct RunPlan {
     pub device: DeviceOptions,
     /// Which tests to take.
     pub selection: SelectionOptions,
-    /// Narrows the selection to the tests of these names.
+    /// Narrows the selection to the tests of these names, and lets it be empty.
     pub only: Option<HashSet<String>>,
-    /// Whether a selection of no tests passes.
-    pub may_be_empty: bool,
     /// How to run them.
     pub options: RunOptions,
     /// How another framework's console is judged. The run fills in the timeouts.

@@ -1,7 +1,6 @@
 //! Which of a kernel's tests a run takes, and in what order.
 
 use std::collections::HashSet;
-use std::num::NonZeroUsize;
 use std::path::Path;
 
 use super::history::History;
@@ -37,10 +36,7 @@ impl Selection {
     /// What `options` select in `image`, and Bazel if it is running us.
     pub fn new(options: &SelectionOptions, image: &Path) -> Result<Self> {
         let mut bazel = bazel::Selection::from_environment()?;
-        let bazel_shard = bazel.shard.take().and_then(|(index, count)| {
-            let (index, count) = (index as usize, NonZeroUsize::new(count as usize)?);
-            Some(Shard { index, count })
-        });
+        let bazel_shard = bazel.shard.take();
         Ok(Self {
             categories: options.categories(),
             names: options.names.clone(),

@@ -51,7 +51,7 @@ impl clap::Args for Args {
 impl FromArgMatches for Args {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
-            run: run::Args::from_arg_matches(matches)?,
+            run: run::Args::new(matches),
             libtest: LibtestArgs::from_arg_matches(matches)?,
             order: Order::from_arg_matches(matches)?,
         })
