@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use kharness_protocol::event::Part;
-use kharness_protocol::trail::{self, Round};
-use object::{Object, ObjectSymbol};
 
 use super::note::{Note, NotePiece};
 use super::stack_overflow;
@@ -77,41 +75,6 @@ pub fn describe(
             .push(NotePiece::EmulatorOutput(stderr.trim().into()));
     }
     note
-}
-
-/// Says which round of a sweep was running, and which call was last made to fail.
-pub fn injected_faults(machine: &mut dyn Machine, elf: &Elf, slide: u64) -> Option<Vec<Note>> {
-    let address = elf.file.symbol_by_name(trail::SYMBOL)?.address();
-    let size = if elf.file.is_64() { 8 } else { 4 };
-    let words = machine
-        .inspector()?
-        .words(address.wrapping_add(slide), trail::WORDS, size);
-    let words = <[u64; trail::WORDS]>::try_from(words).ok()?;
-    let mut notes = Vec::new();
-    if let sweep @ 1.. = words[trail::SWEEP] as u32 {
-        let round = Round(words[trail::ROUND] as u32);
-        let mut note = Note::problem(&round.to_string());
-        let (payload, exact_code) = (&*round.payload(sweep).to_string(), false);
-        note.add(
-            Part::Replay {
-                payload,
-                exact_code,
-            },
-            0,
-        );
-        notes.push(note);
-    }
-    let (site, length) = (words[trail::SITE], words[trail::SITE + 1]);
-    if let call @ 1.. = words[trail::CALL] as u32
-        && let Some(site) = elf.read(site.wrapping_sub(slide), length as usize)
-    {
-        let site = String::from_utf8_lossy(site);
-        let mut note = Note::problem(&trail::failed_call(call, &site).to_string());
-        let mut frames = words[trail::FRAMES..].split(|&address| address == 0);
-        note.add_frames(frames.next().unwrap_or_default(), slide);
-        notes.push(note);
-    }
-    Some(notes)
 }
 
 /// Names the exception that began a triple fault.

@@ -12,6 +12,7 @@
 
 mod attempt;
 mod boot_state;
+mod breadcrumb;
 mod crash_diagnosis;
 pub mod decoder;
 mod defmt;

@@ -2,7 +2,7 @@
 
 use super::{Boot, BootState, Death, Driver, State};
 use crate::machine::Stop;
-use crate::native::{Attempt, Note, crash_diagnosis, early_crash};
+use crate::native::{Attempt, Note, breadcrumb, crash_diagnosis, early_crash};
 use crate::outcome::Status;
 
 impl Driver<'_> {
@@ -56,8 +56,8 @@ impl Driver<'_> {
         }
         // A round that was merely running at the time would pass if it were replayed.
         if !matches!(death, Death::Endless(_)) {
-            let injected = crash_diagnosis::injected_faults(&mut *self.machine, elf, slide);
-            evidence.notes.extend(injected.into_iter().flatten());
+            let notes = breadcrumb::read(&mut *self.machine, elf, slide);
+            evidence.notes.extend(notes);
         }
         let status = match death {
             Death::TimedOut(_) | Death::Endless(_) => Status::TimedOut,
