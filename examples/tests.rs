@@ -48,7 +48,7 @@ fn runs_only_with_a_clock() {
     check!(copy(b"").is_ok());
 }
 
-/// Skipped on other processors than x86_64, and without the feature `kharness/races`.
+/// Skipped on other processors than x86_64.
 #[kharness::test]
 fn no_count_is_lost() {
     let count = |hits: &AtomicU32| _ = hits.fetch_add(1, SeqCst);

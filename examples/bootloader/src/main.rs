@@ -38,7 +38,7 @@ bootloader_api::entry_point!(kernel_main, config = &CONFIG);
 fn kernel_main(_: &'static mut BootInfo) -> ! {
     init_heap();
     if kharness::ENABLED {
-        kharness::run(kharness::qemu::pc(), kharness::arena!(256 * 1024));
+        kharness::run(kharness::qemu::pc(), kharness::arena!(2 * 1024 * 1024));
     }
     kharness::qemu::debug_exit(true)
 }

@@ -38,7 +38,7 @@ extern "C" fn kernel_main() -> ! {
             micros: None,
             ..kharness::qemu::pc()
         };
-        kharness::run(platform, kharness::arena!(256 * 1024));
+        kharness::run(platform, kharness::arena!(2 * 1024 * 1024));
     }
     kharness::qemu::debug_exit(true)
 }

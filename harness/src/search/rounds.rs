@@ -165,7 +165,6 @@ pub fn explain_crash(crash: Crash) {
 }
 
 /// Ends a failed test that cannot go on, because it has left the kernel in the middle of something.
-#[cfg(all(feature = "races", target_arch = "x86_64"))]
 pub fn abandon_test() -> ! {
     // SAFETY: this function ends with `finish`.
     unsafe { halt::begin() };

@@ -73,11 +73,12 @@ fn judges_each_test(name: &str) -> Run {
     ] {
         run.test(test).is(status);
     }
-    let lack = match name {
-        "bootloader" | "multiboot2" => "needs the cargo feature kharness/races",
-        _ => "runs on x86_64 only",
+    let search = run.test("no_count_is_lost");
+    match name {
+        "bootloader" => search.is("passed").says("page tables are not mapped"),
+        "multiboot2" => search.is("passed").says("explored 2 schedules"),
+        _ => search.is("skipped").says("runs on x86_64 only"),
     };
-    run.test("no_count_is_lost").is("skipped").says(lack);
     run.says("this kernel runs without: threads");
     run.test("leaks").says("24 bytes");
     run.test("leaks_on_an_error_path").says("call 2");

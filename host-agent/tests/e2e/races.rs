@@ -93,7 +93,7 @@ fn a_replay_string_for_other_code_or_no_schedule_is_refused() {
     let other_code = u32::from_str_radix(code, 16).unwrap() ^ 1;
     let foreign = format!("{format}/{name}/{other_code:08x}/{payload}");
     trial(&["--replay", &foreign]).exits(2).says("other code");
-    let unknown = format!("{format}/{name}/{code}/r1-a.a0_9");
+    let unknown = format!("{format}/{name}/{code}/r1-0.0.72");
     let unknown = trial(&["--replay", &unknown]);
     unknown.test(test).is("failed").says("no such schedule");
 }
@@ -105,7 +105,11 @@ fn correct_code_passes_and_the_search_says_how_far_it_got() {
     complete.says("explored 14 schedules: all with up to 2");
     run.test("long_private_work_adds_no_schedule")
         .says("explored 2 schedules");
-    run.test("a_wait_can_count_its_spins").says("except that");
+    run.test("a_wait_can_count_its_spins")
+        .says("was taken to wait");
+    complete.says("sequentially consistent memory (no store buffer)");
+    let grown = run.test("sides_can_grow_a_vector").findings();
+    assert!(!grown.contains("fresh kernels"), "{grown}");
     trial(&["a_small_budget_runs_out", "--quiet"]).says("INCOMPLETE");
     let cut_short = run.test("a_small_budget_runs_out");
     assert!(!cut_short.says("INCOMPLETE").findings().contains("all with"));
@@ -142,6 +146,115 @@ fn races_that_hide_are_found() {
     }
     run.test("a_leak_under_one_schedule")
         .points_at(&file, "at: made twice");
+}
+
+/// Checks that `test` went wrong as `status` and `text` say, and does so again in a replay.
+#[track_caller]
+fn is_found(run: &Run, test: &str, status: &str, text: &str) {
+    run.test(test).is(status).says(text);
+    let replayed = trial(&["--replay", &replay_string(run, test)]);
+    replayed.test(test).is(status).says(text);
+}
+
+#[track_caller]
+fn is_complete(run: &Run, test: &str) {
+    let test = run.test(test);
+    test.is("passed").says("all with up to 2");
+    assert!(!test.findings().contains("page tables are not mapped"));
+}
+
+#[test]
+fn races_through_ports_and_device_memory_are_found_and_locks_pass() {
+    let run = trial(&["--category", "devices"]);
+    for test in [
+        "an_index_port",
+        "an_index_register",
+        "an_update_of_a_register",
+    ] {
+        is_found(&run, &format!("{test}::unlocked"), "failed", "left:");
+        is_complete(&run, &format!("{test}::locked"));
+    }
+    is_complete(&run, "a_side_can_poll_a_register");
+}
+
+#[test]
+fn races_through_page_tables_are_found_and_their_twins_pass() {
+    let run = trial(&["--category", "mappings"]);
+    for (test, status, text) in [
+        ("one_word_at_two_addresses", "failed", "left:  1"),
+        ("a_page_is_unmapped", "crashed", "page fault"),
+        ("a_page_table_is_unmapped", "crashed", "page fault"),
+        ("a_page_is_moved", "failed", "left:  0"),
+    ] {
+        is_found(&run, &format!("{test}::racy"), status, text);
+        is_complete(&run, &format!("{test}::sound"));
+    }
+    run.test("a_page_is_unmapped::racy")
+        .points_at(&format!("{TRIALS}/mappings.rs"), "at: unmapped");
+}
+
+#[test]
+fn the_first_use_of_a_static_is_raced_on_fresh_kernels() {
+    let run = trial(&["--category", "first_use"]);
+    for test in [
+        "a_once::runs_twice",
+        "a_once::returns_early",
+        "the_second_of_two_statics::racy",
+        "a_static_on_a_slow_path::racy",
+    ] {
+        is_found(&run, test, "failed", "on a fresh kernel");
+    }
+    for (test, searches) in [
+        ("a_once::sound", 1),
+        ("the_second_of_two_statics::sound", 2),
+        ("a_static_on_a_slow_path::sound", 1),
+        ("a_test_can_count_its_schedules", 1),
+    ] {
+        is_complete(&run, test);
+        let findings = run.test(test).findings();
+        assert_eq!(
+            findings.matches("on fresh kernels").count(),
+            searches,
+            "{findings}"
+        );
+    }
+}
+
+#[test]
+fn with_no_host_first_use_code_is_refused() {
+    let arguments = ["-M", "microvm,acpi=off", "-append", "test_suite=first_use"];
+    let run = bare_qemu(&image("trials", "races"), &arguments);
+    run.says("only a host can give each schedule a fresh kernel");
+    run.says("=== 0 tests passed");
+}
+
+#[test]
+fn work_that_is_left_undone_fails_and_a_hang_names_its_schedule() {
+    let run = trial(&["--category", "limits"]);
+    let refused = run.test("a_budget_runs_out::refused");
+    refused.is("failed").says("allow_incomplete");
+    let allowed = run.test("a_budget_runs_out::allowed");
+    allowed.is("passed").says("INCOMPLETE");
+    is_found(&run, "a_lock_gives_up::racy", "failed", "left:  1");
+    is_complete(&run, "a_lock_gives_up::sound");
+    is_found(&run, "a_race_between_delays", "failed", "left:  1");
+    is_found(
+        &run,
+        "verify_hangs",
+        "timed-out",
+        "in a schedule of this race search",
+    );
+    let hung = run.test("setup_hangs");
+    hung.is("timed-out").says("--replay");
+}
+
+#[test]
+fn a_barrier_outwaits_a_join_that_returns_early() {
+    let run = run(&image("trials", "early_join"), &[]);
+    run.test("late").is("passed");
+    let starved = run.test("starved");
+    starved.is("failed").says("`Threads::join` has returned");
+    assert!(!starved.findings().contains("before its thread"), "{run}");
 }
 
 #[test]

@@ -138,6 +138,8 @@ fn no_frame_is_handed_out_twice() {
             })
         }
     };
+    // With frames on the free list, no schedule needs a fresh kernel.
+    drop([Frame::dirty(), Frame::dirty()]);
     BRIEF.explore(frames::available, stamp(1), stamp(2), |before| {
         check_eq!(frames::available(), *before);
     });

@@ -6,7 +6,7 @@
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-use super::{patience, pause};
+use super::{patience, pause, thread};
 use crate::Conclusion;
 use crate::test::platform;
 use crate::test::report::{self, Bucket, Note, Place};
@@ -87,29 +87,16 @@ impl RaceBarrier {
 
     #[track_caller]
     fn run_erased(&self, a: &mut dyn FnMut(), b: &mut (dyn FnMut() + Send)) {
-        type Partner<'a> = (&'a RaceBarrier, &'a mut (dyn FnMut() + Send));
-
-        fn enter(partner: usize) {
-            // SAFETY: the `Partner` below is this thread's alone, and outlives it.
-            let (barrier, b) = unsafe { &mut *(partner as *mut Partner) };
-            b();
-            barrier.deserted.store(true, SeqCst);
-        }
-
-        let Some((threads, cpus)) = platform::active().and_then(|p| Some((p.threads?, p.cpus)))
-        else {
+        let Some(threads) = platform::active().and_then(|platform| platform.threads) else {
             Note::new(Bucket::Skipped, Place::caller())
                 .text(format_args!("requires threads, which this machine lacks"));
             return;
         };
-        let mut partner: Partner = (self, b);
-        let cpu = (platform::current_cpu() + 1) % cpus.max(1);
-        let Some(task) = (threads.spawn)(enter, &raw mut partner as usize, cpu) else {
-            return report::fail(format_args!("the kernel could not start a second thread"));
+        let run = |closure: &mut dyn FnMut()| {
+            closure();
+            self.deserted.store(true, SeqCst);
         };
-        a();
-        self.deserted.store(true, SeqCst);
-        (threads.join)(task);
+        thread::run_beside(threads, &mut || run(b), &mut || run(a));
         self.deserted.store(false, SeqCst);
     }
 

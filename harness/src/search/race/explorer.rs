@@ -10,7 +10,7 @@ use crate::test::report::{Bucket, Note, Place};
 /// The code needs no changes: the sides are single-stepped, and preempted wherever they touch the
 /// same memory. They must do the same whenever they are given the same schedule.
 ///
-/// It needs x86_64 and the cargo feature `races`, and skips the test without them.
+/// It needs the cargo feature `races`. On another processor than x86_64 it skips the test.
 ///
 /// ```
 /// use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -38,6 +38,7 @@ pub fn explore<S: Sync, A: Conclusion, B: Conclusion, V: Conclusion>(
 pub struct Explorer {
     pub(super) preemptions: u32,
     pub(super) budget: u32,
+    pub(super) allows_incomplete: bool,
 }
 
 /// One side's code: `entry(closure, state)`.
@@ -80,6 +81,7 @@ impl Explorer {
         Self {
             preemptions: 2,
             budget: 100_000,
+            allows_incomplete: false,
         }
     }
 
@@ -89,9 +91,15 @@ impl Explorer {
         self
     }
 
-    /// Stops after this many schedules, and then reports the search as incomplete.
+    /// Fails the test if the search needs more than this many schedules.
     pub const fn budget(mut self, schedules: u32) -> Self {
         self.budget = schedules;
+        self
+    }
+
+    /// Lets the test pass, marked as incomplete, when schedules within the bound were not run.
+    pub const fn allow_incomplete(mut self) -> Self {
+        self.allows_incomplete = true;
         self
     }
 
@@ -113,6 +121,7 @@ impl Explorer {
 
     #[track_caller]
     fn search(self, sides: [Code; 2], scene: Scene) {
+        let mut bucket = Bucket::Skipped;
         let lack = if !cfg!(all(target_arch = "x86_64", target_os = "none")) {
             "runs on x86_64 only"
         } else if cfg!(target_feature = "sse") {
@@ -122,9 +131,10 @@ impl Explorer {
             if crate::base::signal::SEARCHABLE {
                 return super::search::run(self, sides, scene);
             }
-            "needs the cargo feature kharness/races"
+            bucket = Bucket::Failed;
+            "needs a cargo feature: where Cargo.toml turns on kharness's `enabled`, write\n    features = [\"enabled\", \"races\"]"
         };
         _ = (sides, scene);
-        Note::new(Bucket::Skipped, Place::caller()).text(format_args!("race::explore {lack}"));
+        Note::new(bucket, Place::caller()).text(format_args!("race::explore {lack}"));
     }
 }

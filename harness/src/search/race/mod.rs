@@ -7,6 +7,7 @@ mod patience;
 mod pause;
 #[cfg(all(feature = "races", target_arch = "x86_64"))]
 mod search;
+mod thread;
 
 pub use barrier::RaceBarrier;
 pub use explorer::{Explorer, explore};

@@ -38,7 +38,7 @@ fn main(boot: BootInfo) -> ! {
             boot_conf,
             ..qemu::pc()
         };
-        kharness::run(platform, kharness::arena!(1024 * 1024));
+        kharness::run(platform, kharness::arena!(2 * 1024 * 1024));
     }
     let greeted = greeting("kernel").is_ok_and(|text| writeln!(Serial, "{text}").is_ok());
     qemu::debug_exit(greeted)

@@ -76,7 +76,6 @@ fn a_kernel_that_has_lost_its_test_module_does_not_pass(project: &Project) {
 }
 
 fn races_are_searched_without_an_interrupt_table(project: &Project) {
-    project.replace("src/main.rs", "arena!(1024", "arena!(2048");
     let tests = fs::read(project.0.join("src/tests.rs")).unwrap();
     project.append(
         "src/tests.rs",
@@ -91,12 +90,17 @@ fn races_are_searched_without_an_interrupt_table(project: &Project) {
             kharness::race::explore(AtomicU32::default, |n| _ = write(n), read, |_| ());
         }",
     );
-    let run = project.cargo("test --features kharness/races searched");
+    let run = project.cargo("test searched");
     run.exits(1)
         .says("sound ... ok")
         .says("explored 3 schedules");
     run.says("7, 7]").says("has 1 preemption(s)");
     assert!(!run.stdout.contains("too long"), "{run}");
+
+    let (with, without) = (r#"["enabled", "races"]"#, r#"["enabled"]"#);
+    project.replace("Cargo.toml", with, without);
+    project.cargo("test sound").exits(1).says(with);
+    project.replace("Cargo.toml", without, with);
     fs::write(project.0.join("src/tests.rs"), tests).unwrap();
 }
 

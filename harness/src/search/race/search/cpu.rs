@@ -3,6 +3,8 @@
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
 
+use x86_64::instructions::segmentation::{CS, Segment};
+
 use crate::base::arena::Region;
 
 pub const TRAP_FLAG: usize = 1 << 8;
@@ -12,7 +14,6 @@ pub const RCX: usize = 1;
 pub const RSI: usize = 6;
 pub const RDI: usize = 7;
 
-const APIC_BASE: u32 = 0x1b;
 const FS_BASE: u32 = 0xc000_0100;
 const GS_BASE: u32 = 0xc000_0101;
 
@@ -104,12 +105,33 @@ unsafe extern "sysv64" fn trap() {
     )
 }
 
+/// Reads a word. [`skip_read`] relies on the read's three bytes.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn read_word(address: usize) -> usize {
+    naked_asm!("mov rax, [rdi]", "ret")
+}
+
+/// The handler of a fault in [`read_word`], which then gives all ones.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn skip_read() {
+    naked_asm!("pop rax", "add qword ptr [rsp], 3", "mov rax, -1", "iretq")
+}
+
+/// An interrupt gate that leads to `handler`.
+#[inline]
+fn gate_to(handler: unsafe extern "sysv64" fn()) -> [u64; 2] {
+    const INTERRUPT_GATE: u64 = 0x8e << 40;
+    let (entry, cs) = (handler as usize as u64, u64::from(CS::get_reg().0));
+    let low = entry & 0xffff | cs << 16 | INTERRUPT_GATE | (entry >> 16) << 48;
+    [low, entry >> 32]
+}
+
 /// Where an interrupt descriptor table is.
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 pub struct Gates {
     limit: u16,
-    base: *const [u64; 2],
+    base: *mut [u64; 2],
 }
 
 impl Gates {
@@ -120,7 +142,7 @@ impl Gates {
     fn current() -> Self {
         let mut gates = Self {
             limit: 0,
-            base: core::ptr::null(),
+            base: core::ptr::null_mut(),
         };
         // SAFETY: it writes only `gates`.
         unsafe { asm!("sidt [{}]", in(reg) &raw mut gates, options(nostack, preserves_flags)) };
@@ -130,7 +152,6 @@ impl Gates {
     /// A copy of the kernel's table, with the debug trap led to [`step`].
     pub fn for_stepping(room: Region<[u64; 2]>) -> Self {
         const DEBUG: usize = 1;
-        const INTERRUPT_GATE: u64 = 0x8e << 40;
         let Self { limit, base } = Self::current();
         // A kernel that has loaded no table still has the one from real mode.
         let bytes = if base.is_null() {
@@ -144,17 +165,29 @@ impl Gates {
             let kernels = (vector < present).then(|| unsafe { base.add(vector).read_unaligned() });
             gate.write(kernels.unwrap_or_default());
         }
-        let (entry, cs): (u64, u64);
-        // SAFETY: it only reads an address and a selector.
-        unsafe {
-            asm!("lea {}, [rip + {}]", "mov {:e}, cs", out(reg) entry, sym trap, out(reg) cs,
-                options(nomem, nostack, preserves_flags));
-        }
-        let low = entry & 0xffff | cs << 16 | INTERRUPT_GATE | (entry >> 16) << 48;
-        room[DEBUG].write([low, entry >> 32]);
+        room[DEBUG].write(gate_to(trap));
         Self {
             limit: 256 * size_of::<[u64; 2]>() as u16 - 1,
-            base: room.as_ptr().cast(),
+            base: room.as_mut_ptr().cast(),
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.base as usize
+    }
+
+    /// Reads the word at `address`, or gives `None` if that faults. These gates come from
+    /// [`Self::for_stepping`] and are loaded, and interrupts are off.
+    #[inline]
+    pub fn try_read(&self, address: usize) -> Option<usize> {
+        const GENERAL_PROTECTION_AND_PAGE_FAULT: usize = 13;
+        // SAFETY: the table has 256 gates. Only the read can fault while two of them are replaced.
+        unsafe {
+            let gates = self.base.add(GENERAL_PROTECTION_AND_PAGE_FAULT).cast();
+            let kernels = core::ptr::replace(gates, [gate_to(skip_read); 2]);
+            let word = read_word(address);
+            gates.write(kernels);
+            (word != usize::MAX).then_some(word)
         }
     }
 
@@ -201,11 +234,6 @@ impl Identity {
             }
         }
     }
-}
-
-/// The physical address of the local APIC's registers, of which each CPU sees its own.
-pub fn apic_page() -> u32 {
-    read_msr(APIC_BASE) as u32 & !0xfff
 }
 
 #[inline]

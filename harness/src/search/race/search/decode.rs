@@ -22,8 +22,10 @@ pub enum Kind {
     EnableInterrupts,
     PushFlags,
     PopFlags,
-    /// It reads a device or a clock, so a loop around it may end by itself.
+    /// It reads a clock or a random number, so a loop around it may end by itself.
     Input,
+    /// It drops translations from the TLB.
+    FlushTlb,
     /// It asks or tells the CPU something that differs between CPUs.
     OwnCpu,
     Hide,
@@ -47,6 +49,8 @@ pub enum Segment {
     Flat,
     Fs,
     Gs,
+    /// No memory at all, but an I/O port.
+    Port,
 }
 
 /// A memory operand.
@@ -71,7 +75,7 @@ pub struct Instruction {
     pub length: u8,
     /// A string instruction with `rep`. Each of its rounds is a step.
     repeated: bool,
-    /// The second is for `movs` and `cmps`.
+    /// The second is for `movs`, `cmps`, `ins` and `outs`.
     pub memory: [Option<Memory>; 2],
 }
 
@@ -104,6 +108,11 @@ impl Instruction {
         }
         self.repeated = instruction.prefixes.rep_any()
             && matches!(opcode, MOVS | STOS | LODS | CMPS | SCAS | INS | OUTS);
+        self.memory[0] = match opcode {
+            IN | INS => Some(Memory::port(Effect::Read)),
+            OUT | OUTS => Some(Memory::port(Effect::Write)),
+            _ => None,
+        };
         let behavior = instruction.behavior();
         for number in 0..instruction.operand_count() {
             let operand = instruction.operand(number);
@@ -117,6 +126,8 @@ impl Instruction {
             }
             let effect = match (access?.is_read(), writes) {
                 (_, false) => Effect::Read,
+                // The decoder has these write, though they leave memory as it is.
+                _ if matches!(opcode, CMPS | SCAS | CLFLUSH | CLFLUSHOPT | CLWB) => Effect::Read,
                 (false, true) => Effect::Write,
                 // The decoder has `mov` read its destination, which holds for registers only.
                 _ if opcode == MOV => Effect::Write,
@@ -147,7 +158,7 @@ fn kind_of(instruction: &x86::Instruction) -> Kind {
             Operand::Disp { disp, .. } if disp == signal::LEAVE_HEAP => Kind::LeaveHeap,
             _ => Kind::Plain,
         },
-        JMP | JRCXZ | LOOP | LOOPZ | LOOPNZ => Kind::Jump,
+        JMP | JECXZ | JRCXZ | LOOP | LOOPZ | LOOPNZ => Kind::Jump,
         opcode if opcode.is_jcc() => Kind::Jump,
         CALL => Kind::Call,
         RETURN => Kind::Return,
@@ -156,10 +167,19 @@ fn kind_of(instruction: &x86::Instruction) -> Kind {
         STI => Kind::EnableInterrupts,
         PUSHF => Kind::PushFlags,
         POPF => Kind::PopFlags,
-        IN | INS | RDTSC | RDRAND | RDSEED => Kind::Input,
+        RDTSC | RDRAND | RDSEED => Kind::Input,
+        INVLPG | INVPCID => Kind::FlushTlb,
         CPUID | RDMSR | WRMSR | RDTSCP | RDPID => Kind::OwnCpu,
         INT | IRET | IRETD | IRETQ | SYSCALL | SYSRET | SYSENTER | SYSEXIT | CALLF | JMPF
-        | RETF | SWAPGS | WRFSBASE | WRGSBASE | LIDT | LGDT | XLAT => Kind::Refused,
+        | RETF | SWAPGS | WRFSBASE | WRGSBASE | LIDT | LGDT | XLAT | RSM | UIRET | LLDT | LTR
+        | LMSW | CLTS | XSETBV | WRPKRU => Kind::Refused,
+        // These touch memory that is no operand, or let a hypervisor or a guest do so.
+        MOVDIR64B | ENQCMD | ENQCMDS | UMONITOR | RMPUPDATE | VMCALL | VMMCALL | TDCALL
+        | SEAMCALL | SEAMRET | SKINIT | VMLAUNCH | VMRESUME | VMRUN => Kind::Refused,
+        // No compiler writes these with a size prefix, and the decoder misreads it.
+        ADOX | MOVSXD if instruction.prefixes.operand_size() => Kind::Refused,
+        // The decoder gives the segment to the wrong operand.
+        CMPS if instruction.prefixes.fs() || instruction.prefixes.gs() => Kind::Refused,
         _ => Kind::Plain,
     }
 }
@@ -173,7 +193,37 @@ fn is_private(register: RegSpec, writes: bool) -> bool {
     }
 }
 
+/// The size of the instruction's memory operands, which the decoder gets wrong for a few.
+fn operand_size(instruction: &x86::Instruction) -> Option<u8> {
+    use Opcode::*;
+    let (size, prefixes) = (instruction.mem_size()?.bytes_size()?, &instruction.prefixes);
+    Some(match instruction.opcode() {
+        CLFLUSH | CLFLUSHOPT | CLWB => 1,
+        BT | BTS | BTR | BTC | CRC32 if size > 1 => match prefixes.rex().is_some_and(|rex| rex.w())
+        {
+            true => 8,
+            false if prefixes.operand_size() => 2,
+            false => 4,
+        },
+        _ => size,
+    })
+}
+
 impl Memory {
+    fn port(effect: Effect) -> Self {
+        Self {
+            effect,
+            size: 1,
+            segment: Segment::Port,
+            base: None,
+            index: None,
+            scale: 0,
+            bit: None,
+            narrow: false,
+            displacement: 0,
+        }
+    }
+
     /// Operand `number` of an instruction that ends at `next`.
     fn new(
         instruction: &x86::Instruction,
@@ -208,8 +258,9 @@ impl Memory {
         );
         Some(Self {
             effect,
-            size: instruction.mem_size()?.bytes_size()?,
+            size: operand_size(instruction)?,
             segment: match instruction.segment_override_for_op(number) {
+                _ if instruction.opcode() == Opcode::INS => Segment::Flat,
                 Some(x86::Segment::FS) => Segment::Fs,
                 Some(x86::Segment::GS) => Segment::Gs,
                 _ => Segment::Flat,
@@ -240,7 +291,7 @@ impl Memory {
             address &= u32::MAX as usize;
         }
         match self.segment {
-            Segment::Flat => address,
+            Segment::Flat | Segment::Port => address,
             Segment::Fs => address.wrapping_add(identity.fs),
             Segment::Gs => address.wrapping_add(identity.gs),
         }
@@ -248,66 +299,4 @@ impl Memory {
 }
 
 #[cfg(test)]
-mod tests {
-    extern crate std;
-    use std::vec::Vec;
-
-    use super::Effect::*;
-    use super::*;
-
-    const PC: usize = 0x7000_0000;
-
-    /// Register `n` holds `0x1000 * (n + 1)`, and GS begins at 5 GiB.
-    fn touches(bytes: &[u8]) -> Vec<(Effect, usize, u8)> {
-        let general = core::array::from_fn(|number| 0x1000 * (number + 1));
-        let identity = Identity { fs: 0, gs: 5 << 30 };
-        let instruction = Instruction::decode(bytes, PC);
-        assert_ne!(instruction.kind, Kind::Refused, "{bytes:x?}");
-        let operands = instruction.memory.into_iter().flatten();
-        Vec::from_iter(operands.map(|m| (m.effect, m.address(&general, &identity), m.size)))
-    }
-
-    #[test]
-    fn operands_have_their_effect_address_and_size() {
-        let one = |bytes: &[u8], expected| assert_eq!(touches(bytes), [expected], "{bytes:x?}");
-        one(b"\x8b\x44\x8b\xfc", (Read, 0x4000 + 4 * 0x2000 - 4, 4)); // mov eax, [rbx+4*rcx-4]
-        one(b"\x41\x88\x00", (Write, 0x9000, 1)); // mov [r8], al
-        one(b"\x0f\xb7\x07", (Read, 0x8000, 2)); // movzx eax, word [rdi]
-        one(b"\x48\xff\x05\x10\0\0\0", (Update, PC + 7 + 0x10, 8)); // inc qword [rip+16]
-        one(b"\xf0\xff\x07", (LockedUpdate, 0x8000, 4)); // lock inc dword [rdi]
-        one(b"\x87\x07", (LockedUpdate, 0x8000, 4)); // xchg [rdi], eax
-        one(b"\xf0\x0f\xb0\x0f", (LockedUpdate, 0x8000, 1)); // lock cmpxchg [rdi], cl
-        one(b"\xf0\x48\x0f\xc7\x0f", (LockedUpdate, 0x8000, 16)); // lock cmpxchg16b [rdi]
-        one(b"\x0f\xc1\x07", (Update, 0x8000, 4)); // xadd [rdi], eax
-        one(b"\x83\x3f\x00", (Read, 0x8000, 4)); // cmp dword [rdi], 0
-        one(b"\x0f\x94\x07", (Write, 0x8000, 1)); // sete [rdi]
-        one(b"\xff\x17", (Read, 0x8000, 8)); // call [rdi]
-        one(b"\xff\x37", (Read, 0x8000, 8)); // push [rdi]
-        one(b"\x65\x8b\x04\x25\x08\0\0\0", (Read, (5 << 30) + 8, 4)); // mov eax, gs:[8]
-        one(b"\x48\x0f\xab\x07", (Update, 0x8000 + 0x1000 / 8, 8)); // bts [rdi], rax
-        one(b"\xf3\x48\xab", (Write, 0x8000, 8)); // rep stosq
-        let copy = [(Write, 0x8000, 1), (Read, 0x7000, 1)];
-        assert_eq!(touches(b"\xf3\xa4"), copy); // rep movsb
-        assert_eq!(touches(b"\x48\x8d\x07"), []); // lea rax, [rdi]
-        assert_eq!(touches(b"\x0f\x1f\x40\x00"), []); // nop dword [rax]
-    }
-
-    #[test]
-    fn instructions_that_need_care_are_told_apart() {
-        for (bytes, kind) in [
-            (&b"\xf3\x90"[..], Kind::Pause),
-            (b"\x90", Kind::Plain),
-            (b"\xf4", Kind::Halt),
-            (b"\x9c", Kind::PushFlags),
-            (b"\x75\xfe", Kind::Jump),
-            (b"\x0f\x1f\x80\x00\x72\x68\x6b", Kind::Hide),
-            (b"\x0f\x20\xd8", Kind::Plain),   // mov rax, cr3
-            (b"\x0f\x22\xd8", Kind::Refused), // mov cr3, rax
-            (b"\x0f\x10\x07", Kind::Refused), // movups xmm0, [rdi]
-            (b"\xcd\x22", Kind::Refused),
-            (b"\x48\xcf", Kind::Refused),
-        ] {
-            assert_eq!(Instruction::decode(bytes, PC).kind, kind, "{bytes:x?}");
-        }
-    }
-}
+mod tests;

@@ -1,10 +1,9 @@
 //! What a report says of a schedule that went wrong. It may run in the middle of a crash.
 
+use super::plan::NAMES;
 use kharness_protocol::event::{Action, Part, STEP_FRAMES};
 
-use super::Shared;
 use super::engine::{Engine, MOST_STEPS, Stop};
-use super::plan::NAMES;
 use super::trace::Entry;
 use crate::base::arena::RAISE_LIMIT;
 use crate::base::backtrace::FATAL_DEPTH;
@@ -67,12 +66,17 @@ pub fn report(engine: &Engine, stop: Stop, place: Place) {
 }
 
 /// Shows the running schedule.
-pub fn describe(note: &mut Note, shared: &mut Shared) {
-    let engine = &mut shared.engine;
+pub fn describe(note: &mut Note, engine: &mut Engine) {
+    let schedule = &engine.plan.schedule;
     note.text(format_args!(
-        "in this schedule, which has {} preemption(s) and starts with side {}:",
-        engine.plan.preemptions.len(),
-        NAMES[engine.plan.first]
+        "in this schedule, which has {} preemption(s) and starts with side {}{}:",
+        schedule.points.len(),
+        NAMES[usize::from(schedule.first)],
+        if schedule.on_fresh_kernel {
+            " on a fresh kernel"
+        } else {
+            ""
+        }
     ));
     // Without room for the whole index, fewer steps are shown.
     _ = engine.trace.index();

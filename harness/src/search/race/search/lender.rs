@@ -11,8 +11,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use super::cpu::{self, Gates, Identity, Registers};
 use crate::Threads;
 use crate::base::arch::InterruptsOff;
-use crate::search::race::patience;
-use crate::test::platform;
+use crate::search::race::{patience, thread};
 
 /// The lender is running as a thread of the kernel.
 const AWAY: u8 = 0;
@@ -55,17 +54,17 @@ fn change_state(from: u8, to: u8) -> bool {
 }
 
 /// The lending thread. Only one search runs at a time, so there is at most one.
-pub struct Lender {
-    threads: Threads,
-    task: u64,
-}
+pub struct Lender(());
 
 impl Lender {
-    /// Starts the thread on another of `cpus`, if the kernel can.
-    pub fn hire(threads: Threads, cpus: usize) -> Option<Self> {
+    /// Runs `search` while the thread is on another CPU. Fails the test if it cannot start.
+    #[track_caller]
+    pub fn during(threads: Threads, search: &mut dyn FnMut(&Self)) {
         DESK.state.store(AWAY, Ordering::Release);
-        let task = (threads.spawn)(serve, 0, (platform::current_cpu() + 1) % cpus)?;
-        Some(Self { threads, task })
+        thread::run_beside(threads, &mut serve, &mut || {
+            search(&Self(()));
+            DESK.state.store(DISMISSED, Ordering::Release);
+        });
     }
 
     /// Takes the other CPU's identity, until [`Self::give_back`]. Gives `None` if that CPU is busy
@@ -84,13 +83,6 @@ impl Lender {
         let loans = DESK.loans.load(Ordering::Relaxed);
         DESK.loans.store(loans.wrapping_add(1), Ordering::Relaxed);
         DESK.state.store(OFFERED, Ordering::Release);
-    }
-}
-
-impl Drop for Lender {
-    fn drop(&mut self) {
-        DESK.state.store(DISMISSED, Ordering::Release);
-        (self.threads.join)(self.task);
     }
 }
 
@@ -117,7 +109,7 @@ fn spin_while(state: u8) -> u8 {
     })
 }
 
-fn serve(_: usize) {
+fn serve() {
     while offer() {
         patience::yield_now();
     }

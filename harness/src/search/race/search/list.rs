@@ -23,6 +23,10 @@ impl<T: Copy> List<T> {
         Some(())
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.len > self.places.len() / 2
+    }
+
     #[inline(always)]
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);

@@ -12,8 +12,10 @@ mod cpu;
 mod decode;
 mod engine;
 mod finding;
+mod first_use;
 mod lender;
 mod list;
+mod paging;
 mod plan;
 mod trace;
 mod waiting;
@@ -24,21 +26,23 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 
 use cpu::Identity;
 use engine::{Engine, LEAST_BYTES, Next, Stop};
+use first_use::Progress;
 use kharness_protocol::event::INCOMPLETE;
 use kharness_protocol::trail::RACE_KIND;
 use lender::Lender;
-use plan::{MOST_PREEMPTIONS, Plan};
+use plan::{MOST_PREEMPTIONS, Schedule};
 
 use super::explorer::{Code, Explorer, Scene};
 use crate::base::arch::InterruptsOff;
 use crate::base::arena::{self, RAISE_LIMIT, Region};
 use crate::base::lock::Lock;
+use crate::search::replay;
 use crate::search::rounds::{self, Search, Wanted};
 use crate::test::platform;
 use crate::test::report::{self, Bucket, Note, Place};
 
 /// Caches and free lists settle during the first schedules, so a few may differ from their plan.
-const MOST_SURPRISES: u32 = 8;
+const MOST_SURPRISES: u8 = 8;
 
 static REGION: Lock<Region> = Lock::new(arena::empty());
 
@@ -70,7 +74,7 @@ enum Cut {
 struct Walk<'a> {
     search: Search,
     shared: &'a UnsafeCell<Shared>,
-    lender: Option<Lender>,
+    lender: Option<&'a Lender>,
     code: [Code; 2],
     scene: Scene<'a>,
     place: Place<'static>,
@@ -79,6 +83,7 @@ struct Walk<'a> {
     budget: u32,
     /// Whether the pass before this one was as deep, and ran to its end.
     is_repeat: bool,
+    limits: Explorer,
 }
 
 #[track_caller]
@@ -100,32 +105,40 @@ pub fn run(limits: Explorer, code: [Code; 2], scene: Scene) {
             "a race search needs an arena of 2 MiB: {RAISE_LIMIT}"
         ));
     }
-    let threads = platform.threads.filter(|_| platform.cpus > 1);
-    let lender = threads.and_then(|threads| Lender::hire(threads, platform.cpus));
-    if threads.is_some() && lender.is_none() {
-        return report::fail(format_args!("the kernel could not start a second thread"));
-    }
     let place = Place::caller();
+    let threads = platform.threads.filter(|_| platform.cpus > 1);
     let shared = UnsafeCell::new(Shared {
-        engine: Engine::new(region, lender.is_none()),
+        engine: Engine::new(region, threads.is_none()),
     });
     RUNNING.store(shared.get(), Ordering::Release);
-    let wanted = search.wanted();
-    let mut walk = Walk {
-        search,
-        shared: &shared,
-        lender,
-        code,
-        scene,
-        place,
-        count: 0,
-        budget: limits.budget,
-        is_repeat: false,
+    let mut search = Some(search);
+    let mut walk_with = |lender: Option<&Lender>| {
+        let Some(search) = search.take() else { return };
+        let wanted = search.wanted();
+        let mut walk = Walk {
+            search,
+            shared: &shared,
+            lender,
+            code,
+            scene,
+            place,
+            count: 0,
+            budget: limits.budget,
+            is_repeat: false,
+            limits,
+        };
+        match wanted {
+            Wanted::Everything => walk.everything(None),
+            Wanted::Rest(state) => walk.everything(Progress::from_bytes(state)),
+            Wanted::Nothing if replay::is_requested() => _ = walk.pass(0),
+            // A later search has restarted the test, which may count what `verify` sees here.
+            Wanted::Nothing => _ = walk.all_passes(),
+            Wanted::Round(numbers) => walk.replay(&numbers),
+        }
     };
-    match wanted {
-        Wanted::Everything | Wanted::Rest(_) => walk.everything(limits),
-        Wanted::Nothing => _ = walk.pass(0),
-        Wanted::Round(numbers) => walk.replay(&numbers),
+    match threads {
+        Some(threads) => Lender::during(threads, &mut |lender| walk_with(Some(lender))),
+        None => walk_with(None),
     }
     RUNNING.store(core::ptr::null_mut(), Ordering::Release);
 }
@@ -133,7 +146,7 @@ pub fn run(limits: Explorer, code: [Code; 2], scene: Scene) {
 fn describe(note: &mut Note, _: &[u32]) {
     // SAFETY: this runs after a schedule or in a crash, and `Walk::engine` is not in use then.
     if let Some(shared) = unsafe { RUNNING.load(Ordering::Acquire).as_mut() } {
-        finding::describe(note, shared);
+        finding::describe(note, &mut shared.engine);
     }
 }
 
@@ -159,58 +172,195 @@ impl Walk<'_> {
         Note::new(bucket, self.place).text(text);
     }
 
-    fn everything(&mut self, limits: Explorer) {
+    /// Reports schedules within the bound that have not run.
+    fn incomplete(&self, text: Arguments) -> Note {
+        let allowed = self.limits.allows_incomplete;
+        let mut note = Note::new(
+            if allowed {
+                Bucket::Passed
+            } else {
+                Bucket::Failed
+            },
+            self.place,
+        );
+        note.text(format_args!("{INCOMPLETE} search: {text}"));
+        if !allowed {
+            note.text(format_args!(
+                ", or accept the gap with `race::Explorer::allow_incomplete`"
+            ));
+        }
+        note
+    }
+
+    fn out_of_budget(&self, depth: u8) {
+        self.incomplete(format_args!(
+            "its budget ran out after {} schedules, among those with {depth} preemption(s); raise it with `race::Explorer::budget`",
+            self.limits.budget
+        ));
+    }
+
+    fn cannot_repeat(&self) {
+        self.say(Bucket::Failed, format_args!(
+            "the sides do different things under the same schedule, so they cannot be searched: make all their state in `setup`, and keep clocks, random numbers and other threads out of it"
+        ));
+    }
+
+    fn everything(&mut self, resumed: Option<Progress>) {
+        let was_resumed = resumed.is_some();
+        let mut on_fresh_kernels = None;
+        if let Some(progress) = resumed {
+            on_fresh_kernels = self.on_fresh_kernel(progress);
+            if report::standing() != Bucket::Passed {
+                return;
+            }
+        }
+        // After fresh kernels this runs once more, because the test may count what `verify` saw.
+        let total = match self.all_passes() {
+            Ok(total) => total,
+            Err((Cut::Reported, _)) => return,
+            Err((Cut::Budget, depth)) => return self.out_of_budget(depth),
+            Err((Cut::Surprise, _)) => return self.cannot_repeat(),
+        };
+        if !self.engine().shares_memory() {
+            self.say(Bucket::Failed, format_args!(
+                "neither side writes memory that the other touches, so this search checked nothing"
+            ));
+        } else if let Some(pc) = self.engine().first_use().filter(|_| !was_resumed) {
+            // Each restart would repeat what the test has reported.
+            if report::standing() != Bucket::Passed {
+                return;
+            }
+            Note::new(Bucket::Passed, self.place)
+                .text(format_args!("this code runs only on first use:"))
+                .frames([pc].into_iter());
+            let mut progress = Progress::default();
+            progress.next.on_fresh_kernel = true;
+            self.restart(progress);
+            self.incomplete(format_args!(
+                "only a host can give each schedule a fresh kernel; run the image with `kharness run`, or use that code before the search"
+            ));
+        } else if on_fresh_kernels.is_some() || !was_resumed {
+            self.claim(total, on_fresh_kernels);
+        }
+    }
+
+    /// Says what a complete search has shown.
+    fn claim(&mut self, total: u32, on_fresh_kernels: Option<u32>) {
+        let mut note = Note::new(Bucket::Passed, self.place);
+        note.text(format_args!("explored {total} schedules"));
+        if let Some(count) = on_fresh_kernels {
+            note.text(format_args!(", and {count} on fresh kernels"));
+        }
+        note.text(format_args!(
+            ": all with up to {} preemption(s), in sequentially consistent memory (no store buffer) and with no interrupts",
+            self.limits.preemptions
+        ));
+        let engine = self.engine();
+        if engine.skipped_laps {
+            let laps = waiting::RECORDED_LAPS;
+            note.text(format_args!(
+                "; a spin loop was preempted in its first {laps} laps only"
+            ));
+        }
+        let spins = engine.spins_followed;
+        if spins < u32::MAX {
+            note.text(format_args!(
+                "; a loop that had not given up after {spins} spins was taken to wait"
+            ));
+        }
+        if engine.translations.missed_a_table {
+            note.text(format_args!("; the page tables are not mapped, so all memory was taken to be RAM with one fixed address"));
+        }
+    }
+
+    /// Runs every schedule within the bound, and counts them. An error has the depth that it got to.
+    fn all_passes(&mut self) -> Result<u32, (Cut, u8)> {
         let (mut total, mut surprises, mut depth) = (0, 0, 0);
-        while depth <= limits.preemptions {
-            self.budget = limits.budget - total;
-            let outcome = self.pass(depth as usize);
+        while u32::from(depth) <= self.limits.preemptions {
+            self.budget = self.limits.budget - total;
+            let outcome = self.pass(depth);
             // Without a preemption a repeat is cheap, and lets the kernel's caches settle.
             self.is_repeat = outcome.is_ok() && self.engine().learned && depth > 0;
             match outcome {
                 Ok(()) if self.engine().learned => {}
-                Ok(()) if !self.engine().shares_memory() => {
-                    return self.say(Bucket::Failed, format_args!(
-                        "neither side writes memory that the other touches, so this search checked nothing"
-                    ));
-                }
                 Ok(()) => (total, depth) = (total + self.count, depth + 1),
-                Err(Cut::Reported) => return,
-                Err(Cut::Budget) => {
-                    return self.say(Bucket::Passed, format_args!(
-                        "{INCOMPLETE} search: its budget ran out after {} schedules, among those with {depth} preemption(s); raise it with `race::Explorer::budget`",
-                        limits.budget
-                    ));
-                }
                 Err(Cut::Surprise) if surprises < MOST_SURPRISES => surprises += 1,
-                Err(Cut::Surprise) => {
-                    return self.say(Bucket::Failed, format_args!(
-                        "the sides do different things under the same schedule, so they cannot be searched: make all their state in `setup`, and keep clocks, random numbers and other threads out of it"
-                    ));
-                }
+                Err(cut) => return Err((cut, depth)),
             }
         }
-        let mut note = Note::new(Bucket::Passed, self.place);
-        note.text(format_args!(
-            "explored {total} schedules: all with up to {} preemption(s)",
-            limits.preemptions
-        ));
-        if self.engine().presumed_wait {
-            note.text(format_args!(
-                ", except that a loop which counts its spins was taken to wait after {}",
-                waiting::PATIENCE
-            ));
+        Ok(total)
+    }
+
+    /// Runs the schedule that this kernel was started for, and restarts for the next. After the
+    /// last it gives their number.
+    fn on_fresh_kernel(&mut self, mut progress: Progress) -> Option<u32> {
+        let is_leaf = progress.next.points.len() == progress.depth.into();
+        let engine = self.engine();
+        engine.begin_pass();
+        engine.trace_extras(progress.extras);
+        (engine.known_shared, engine.collects) = (progress.shared, !is_leaf);
+        engine.plan = progress.next.clone().into();
+        let outcome = self.run_schedule();
+        let engine = self.engine();
+        progress.learned |= engine.learned;
+        progress.count += u32::from(is_leaf);
+        // The run has passed every point that is still to be tried, since they are taken from the
+        // last to the first.
+        let has_next = outcome.is_ok() && engine.take_next_point();
+        let next = &mut progress.next;
+        match outcome {
+            Ok(()) if has_next => next.clone_from(&engine.plan.schedule),
+            Ok(()) if next.first == 0 => (next.first, next.points) = (1, heapless::Vec::new()),
+            Err(Cut::Surprise) if progress.surprises == MOST_SURPRISES => {
+                self.cannot_repeat();
+                return None;
+            }
+            Ok(()) | Err(Cut::Surprise) => {
+                (next.first, next.points) = (0, heapless::Vec::new());
+                progress.surprises += u8::from(outcome.is_err());
+                if outcome.is_ok() && !progress.learned {
+                    progress.total += progress.count;
+                    progress.depth += 1;
+                }
+                (progress.count, progress.learned) = (0, false);
+            }
+            Err(_) => return None,
         }
+        if u32::from(progress.depth) > self.limits.preemptions {
+            return Some(progress.total);
+        }
+        if progress.total + progress.count >= self.limits.budget {
+            self.out_of_budget(progress.depth);
+        } else {
+            self.restart(progress);
+        }
+        None
+    }
+
+    /// Starts the test again with what has been learned. Returns only if there is no host.
+    fn restart(&mut self, mut progress: Progress) {
+        let engine = self.engine();
+        progress.extras = engine.traced_extras();
+        (engine.shared_places()).for_each(|place| progress.shared.insert(place));
+        self.search.restart(&progress.to_bytes());
     }
 
     fn replay(&mut self, numbers: &[u32]) {
         self.engine().share_everything();
-        let outcome = Plan::from_numbers(numbers)
+        let outcome = Schedule::from_numbers(numbers)
             .ok_or(Cut::Surprise)
-            .and_then(|plan| {
-                // As in the search, whatever the kernel sets up on first use is there by then.
-                self.walk_from_both(0)?;
-                self.engine().plan = plan;
-                self.walk(0)
+            .and_then(|schedule| {
+                let is_fresh = schedule.on_fresh_kernel;
+                if !is_fresh {
+                    // As in the search, whatever the kernel sets up on first use is there by then.
+                    self.walk_from_both(0)?;
+                }
+                self.engine().plan = schedule.into();
+                if is_fresh {
+                    self.run_schedule()
+                } else {
+                    self.run_settled()
+                }
             });
         match outcome {
             Ok(()) => self.say(Bucket::Passed, format_args!("replayed one schedule only")),
@@ -223,27 +373,33 @@ impl Walk<'_> {
     }
 
     /// Runs every schedule with `depth` preemptions.
-    fn pass(&mut self, depth: usize) -> Result<(), Cut> {
+    fn pass(&mut self, depth: u8) -> Result<(), Cut> {
         self.count = 0;
         self.engine().begin_pass();
         self.walk_from_both(depth)
     }
 
-    fn walk_from_both(&mut self, depth: usize) -> Result<(), Cut> {
-        (0..2).try_for_each(|first| {
+    fn walk_from_both(&mut self, depth: u8) -> Result<(), Cut> {
+        for first in 0..2 {
             let engine = self.engine();
             engine.points.truncate(0);
-            engine.plan = Plan {
+            engine.plan = Schedule {
                 first,
-                ..Plan::default()
-            };
-            self.walk(depth)
-        })
+                ..Schedule::default()
+            }
+            .into();
+            self.visit(depth)?;
+            while self.engine().take_next_point() {
+                self.visit(depth)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Runs the engine's plan, and all that extend it by up to `depth` preemptions.
-    fn walk(&mut self, depth: usize) -> Result<(), Cut> {
-        if depth == 0 {
+    /// Runs the engine's plan. If it has fewer than `depth` preemptions, collects the next points.
+    fn visit(&mut self, depth: u8) -> Result<(), Cut> {
+        let is_leaf = self.engine().plan.schedule.points.len() == depth.into();
+        if is_leaf {
             if self.count == self.budget {
                 return Err(Cut::Budget);
             }
@@ -253,24 +409,44 @@ impl Walk<'_> {
             }
         }
         let start = self.engine().points.len();
-        self.engine().collects = depth > 0;
-        self.run_schedule()?;
-        for index in start..self.engine().points.len() {
-            let engine = self.engine();
-            // There is room, because the depth is limited to it.
-            _ = engine.plan.preemptions.push(engine.points[index]);
-            self.walk(depth - 1)?;
-            self.engine().plan.preemptions.pop();
-        }
-        self.engine().points.truncate(start);
+        self.engine().collects = !is_leaf;
+        self.run_settled()?;
+        // The earliest point is to be taken first.
+        self.engine().points[start..].reverse();
         Ok(())
+    }
+
+    /// Runs the plan, and again if it met new code or a new endless spin. Code that the second run
+    /// leaves out runs only on first use.
+    fn run_settled(&mut self) -> Result<(), Cut> {
+        let engine = self.engine();
+        let (start, sites, spins) = (
+            engine.points.len(),
+            engine.site_count(),
+            engine.endless_spins.len(),
+        );
+        let outcome = self.run_schedule();
+        let engine = self.engine();
+        let new_sites = sites..engine.site_count();
+        if matches!(outcome, Err(Cut::Reported))
+            || new_sites.is_empty() && spins == engine.endless_spins.len()
+        {
+            return outcome;
+        }
+        engine.points.truncate(start);
+        let outcome = self.run_schedule();
+        // Fewer spins may leave code out too, such as a longer back-off.
+        if spins == self.engine().endless_spins.len() {
+            self.engine().note_vanished(new_sites);
+        }
+        outcome
     }
 
     fn run_schedule(&mut self) -> Result<(), Cut> {
         self.engine().trace.clear();
-        let numbers = self.engine().plan.numbers();
-        let (shared, lender, code) = (self.shared, self.lender.as_ref(), &self.code);
+        let (shared, lender, code) = (self.shared, self.lender, &{ self.code });
         let (scene, place) = (self.scene, self.place);
+        let numbers = self.engine().plan.schedule.numbers();
         let clean = self.search.round(&numbers, &mut || {
             scene(&mut |state| race(shared, lender, code, state, place));
         });

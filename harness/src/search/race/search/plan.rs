@@ -19,19 +19,86 @@ pub struct Point {
     pub earlier: u32,
 }
 
-/// A point, and a hash of the shared accesses that led to it.
-#[derive(Clone, Copy)]
-pub struct Preemption {
-    pub point: Point,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    /// Whether it runs before any other schedule, so that it meets the first use of each `static`.
+    pub on_fresh_kernel: bool,
+    /// The side that starts.
+    pub first: u8,
+    pub points: heapless::Vec<Point, MOST_PREEMPTIONS>,
+}
+
+impl Schedule {
+    /// The numbers that name it: one for how it starts, and two for each preemption.
+    #[inline]
+    pub fn numbers(&self) -> Numbers {
+        let mut numbers = Numbers::new();
+        _ = numbers.push(u32::from(self.on_fresh_kernel) << 2 | u32::from(self.first));
+        for point in &self.points {
+            _ = numbers.push(point.place);
+            _ = numbers
+                .push(point.earlier << 3 | u32::from(point.inside) << 2 | u32::from(point.side));
+        }
+        numbers
+    }
+
+    pub fn from_numbers(numbers: &[u32]) -> Option<Self> {
+        let side =
+            |number: u32| Some(number as u8 & 3).filter(|&side| usize::from(side) < NAMES.len());
+        let &[start @ ..8, ref rest @ ..] = numbers else {
+            return None;
+        };
+        let (pairs, []) = rest.as_chunks() else {
+            return None;
+        };
+        let mut schedule = Self {
+            on_fresh_kernel: start & 4 != 0,
+            first: side(start)?,
+            points: heapless::Vec::new(),
+        };
+        for &[place, rest] in pairs {
+            let point = Point {
+                side: side(rest)?,
+                inside: rest & 4 != 0,
+                place,
+                earlier: rest >> 3,
+            };
+            schedule.points.push(point).ok()?;
+        }
+        Some(schedule)
+    }
+}
+
+/// How a point was reached.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    /// A hash of the shared accesses that led to it, or `None` if any will do.
     pub history: Option<u32>,
     /// The pass after which the search knew that a side can be preempted here.
     pub learned_in: u32,
 }
 
-#[derive(Clone, Default)]
+/// A point at which a later schedule can preempt.
+#[derive(Clone, Copy)]
+pub struct Preemption {
+    pub point: Point,
+    pub origin: Origin,
+    /// How many preemptions come before it.
+    pub level: u8,
+}
+
+#[derive(Default)]
 pub struct Plan {
-    pub first: usize,
-    pub preemptions: heapless::Vec<Preemption, MOST_PREEMPTIONS>,
+    pub schedule: Schedule,
+    /// One for each of the schedule's points.
+    pub origins: [Origin; MOST_PREEMPTIONS],
+}
+
+impl From<Schedule> for Plan {
+    fn from(schedule: Schedule) -> Self {
+        let origins = Default::default();
+        Self { schedule, origins }
+    }
 }
 
 /// A short name for an instruction, which is the same wherever the image is loaded.
@@ -39,47 +106,4 @@ pub struct Plan {
 pub fn place_of(pc: usize) -> u32 {
     let offset = pc.wrapping_sub(super::cpu::step as *const () as usize) as i32;
     (offset << 1 ^ offset >> 31) as u32
-}
-
-impl Plan {
-    /// The numbers that name it: who starts, and two for each preemption.
-    pub fn numbers(&self) -> Numbers {
-        let points = self
-            .preemptions
-            .iter()
-            .flat_map(|Preemption { point, .. }| {
-                [
-                    point.place,
-                    point.earlier << 3 | u32::from(point.inside) << 2 | u32::from(point.side),
-                ]
-            });
-        core::iter::once(self.first as u32).chain(points).collect()
-    }
-
-    pub fn from_numbers(numbers: &[u32]) -> Option<Self> {
-        let side = |number: u32| Some(number as usize).filter(|&side| side < NAMES.len());
-        let (&first, rest) = numbers.split_first()?;
-        let (pairs, []) = rest.as_chunks() else {
-            return None;
-        };
-        let mut plan = Self {
-            first: side(first)?,
-            ..Self::default()
-        };
-        for &[place, rest] in pairs {
-            let point = Point {
-                side: side(rest & 3)? as u8,
-                inside: rest & 4 != 0,
-                place,
-                earlier: rest >> 3,
-            };
-            let preemption = Preemption {
-                point,
-                history: None,
-                learned_in: 0,
-            };
-            plan.preemptions.push(preemption).ok()?;
-        }
-        Some(plan)
-    }
 }

@@ -1,7 +1,8 @@
 //! What the sides did in one schedule, and which of it conflicts.
 //!
 //! Two accesses conflict when they come from different sides, overlap, and one of them writes.
-//! Freeing a block counts as writing all of it.
+//! Freeing a block counts as writing all of it. Any two accesses to devices conflict, since a read
+//! may change a device, and nothing shows which registers belong together.
 
 use core::ops::Range;
 
@@ -14,9 +15,15 @@ use crate::base::table::Table;
 /// The call around a side's outermost function.
 pub const NO_CALL: u32 = u32::MAX;
 
+/// The location of every port and device register.
+pub const DEVICES: usize = usize::MAX - 63;
+
 #[derive(Clone, Copy)]
 pub struct Entry {
+    /// The address that the side used, which is compared with freed blocks.
     pub address: usize,
+    /// The physical address or [`DEVICES`], which is compared with other accesses.
+    pub location: usize,
     /// 0 for what is no access.
     pub size: u32,
     /// The index of the instruction's site.
@@ -26,6 +33,8 @@ pub struct Entry {
     pub action: Action,
     /// One more lap of a wait, which a report leaves out.
     pub again: bool,
+    /// The CPU's own read of a page table entry.
+    pub is_walk: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -68,10 +77,18 @@ impl Entry {
         own.start.max(other.start) < own.end.min(other.end)
     }
 
+    #[inline(always)]
+    fn changes_something(&self) -> bool {
+        self.action != Action::Reads || self.location == DEVICES
+    }
+
     /// The words that it touches, each with a mask of its bytes.
     #[inline(always)]
     fn words(&self) -> impl Iterator<Item = (u64, u8)> {
-        let Range { mut start, end } = self.range();
+        let (mut start, end) = (
+            self.location,
+            self.location.saturating_add(self.size as usize),
+        );
         core::iter::from_fn(move || {
             let count = end
                 .checked_sub(start)
@@ -88,8 +105,8 @@ impl Trace {
     pub fn new(mut region: Region) -> Self {
         let size = region.len();
         Self {
-            entries: List::new(arena::carve(&mut region, size / 2)),
-            calls: List::new(arena::carve(&mut region, size / 4)),
+            entries: List::new(arena::carve(&mut region, size / 16 * 9)),
+            calls: List::new(arena::carve(&mut region, size / 32 * 7)),
             frees: List::new(arena::carve(&mut region, size / 32)),
             words: Table::new(region),
         }
@@ -136,7 +153,7 @@ impl Trace {
                 let index = known.or_else(|| self.words.insert(key, Word::default()))?;
                 let word = &mut self.words[index];
                 word.touched[side] |= bytes;
-                if entry.action != Action::Reads {
+                if entry.changes_something() {
                     word.written[side] |= bytes;
                 }
             }
@@ -151,9 +168,9 @@ impl Trace {
         }
         let other = usize::from(1 - entry.side);
         let clashes = |(key, bytes): (u64, u8)| {
-            let clash = |word: &Word| match entry.action {
-                Action::Reads => word.written[other] & bytes != 0,
-                _ => word.touched[other] & bytes != 0,
+            let clash = |word: &Word| match entry.changes_something() {
+                false => word.written[other] & bytes != 0,
+                true => word.touched[other] & bytes != 0,
             };
             self.words.find(key, clash).is_some()
         };

@@ -2,12 +2,19 @@
 //!
 //! A loop waits if a lap leaves the registers and memory as it found them: nothing but the other
 //! side can end it then. That is a proof, and needs no `pause`. A loop that counts its laps never
-//! repeats itself, so it is taken to wait after [`PATIENCE`] pauses.
+//! repeats itself, and may give up in the end. It is followed for [`SPIN_STEPS`] once. If it has not
+//! ended by then, it is from then on taken to wait after [`PATIENCE`] pauses.
 //!
 //! Times are counted in steps, from the start of the search.
 
-/// How many pauses in a row make a wait.
+/// How many pauses in a row make a long spin.
 pub const PATIENCE: u32 = 128;
+
+/// After this many laps of a loop that pauses, an access that only repeats itself is not recorded.
+pub const RECORDED_LAPS: u32 = 16;
+
+/// For how many instructions a long spin is followed before it is taken to be endless.
+pub const SPIN_STEPS: u64 = 100_000;
 
 #[inline(always)]
 pub fn mix(hash: u64, value: u64) -> u64 {
@@ -60,8 +67,8 @@ pub struct Wait {
 
 pub enum Verdict {
     Working,
-    /// The registers repeat, but what the lap wrote is not known to.
-    Suspect,
+    /// The registers repeat, but what the lap wrote is not known to. It began at that moment.
+    Suspect(Moment),
     Waiting(Wait),
 }
 
@@ -74,7 +81,7 @@ impl Lap {
         let verdict = if !repeats {
             Verdict::Working
         } else if effect != 0 && effect != self.effect {
-            Verdict::Suspect
+            Verdict::Suspect(self.ended)
         } else {
             Verdict::Waiting(Wait {
                 since: self.ended,

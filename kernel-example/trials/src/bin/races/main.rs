@@ -9,6 +9,10 @@ extern crate alloc;
 use kernel_example as _;
 
 mod barrier;
+mod devices;
+mod first_use;
 mod found;
+mod limits;
+mod mappings;
 mod sound;
 mod unsearchable;

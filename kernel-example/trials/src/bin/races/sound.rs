@@ -1,5 +1,6 @@
 //! Correct code that a search must pass, and searches that must be complete.
 
+use alloc::vec::Vec;
 use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
@@ -32,7 +33,7 @@ fn every_order_within_the_bound_is_reached() {
 
 #[kharness::test]
 fn a_small_budget_runs_out() {
-    check_eq!(orders(Explorer::new().budget(5)), 5);
+    check_eq!(orders(Explorer::new().budget(5).allow_incomplete()), 5);
 }
 
 #[kharness::test(requires = "smp")]
@@ -118,6 +119,14 @@ fn long_private_work_adds_no_schedule() {
     explore(AtomicU32::default, work, work, |total| {
         check_eq!(total.load(SeqCst), 2000)
     });
+}
+
+/// How a growing vector is copied depends on where its blocks lie, which is no first use.
+#[kharness::test]
+fn sides_can_grow_a_vector() {
+    let push = |list: &Lock<Vec<u64>>| (0..3).for_each(|item| list.lock().push(item));
+    let verify = |list: &Lock<Vec<u64>>| check_eq!(list.lock().len(), 6);
+    explore(|| Lock::new(Vec::new()), push, push, verify);
 }
 
 #[kharness::test(requires = "smp")]

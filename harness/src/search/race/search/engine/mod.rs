@@ -13,10 +13,12 @@ use core::ops::Range;
 
 use kharness_protocol::event::Action;
 
-use super::cpu::{self, Gates, INTERRUPT_FLAG, Identity, RDI, RSI, Registers, TRAP_FLAG};
+use super::cpu::{Gates, INTERRUPT_FLAG, Identity, RDI, RSI, Registers, TRAP_FLAG};
 use super::decode::{Instruction, Kind, LONGEST};
+use super::first_use::PlaceSet;
 use super::list::List;
-use super::plan::{Plan, Preemption};
+use super::paging::Translations;
+use super::plan::{Plan, Preemption, place_of};
 use super::trace::{Call, Entry, NO_CALL, Trace};
 use super::waiting::{Lap, Moment, Wait, Writes};
 use crate::base::arena::{self, Region};
@@ -70,6 +72,14 @@ struct Site {
     last: [u64; 2],
     /// For each side, how often this has touched memory in the schedule.
     count: [u32; 2],
+    /// The address that it last touched.
+    address: usize,
+    /// Whether it was first seen inside the allocator.
+    in_heap: bool,
+    /// Whether a second run of its first schedule left it out.
+    vanished: bool,
+    /// In how many runs of a side it has been executed.
+    runs: u8,
     lap: Lap,
 }
 
@@ -84,8 +94,8 @@ pub struct Side {
     /// The instruction that it is at, and the innermost call around that.
     site: u32,
     call: u32,
-    /// What an update read before it was preempted.
-    stale: Option<[u8; 16]>,
+    /// The update inside which it is preempted.
+    split: Option<memory::SplitUpdate>,
     pub wait: Option<Wait>,
     /// How often it has been found waiting.
     waits: u32,
@@ -101,13 +111,20 @@ struct Turn {
     /// The pauses since it last reached new code, and the moment of the second.
     pauses: u32,
     pausing_since: Moment,
+    /// In a long spin: a hash of its backtrace, and the time until which it is followed.
+    spin: (u64, u64),
+    /// Whether it has read a device since its last lap ended.
+    polled: bool,
     /// It waits, and hands over after this many more writes.
     linger: u32,
 }
 
 pub struct Engine {
     pub gates: Gates,
-    apic_page: u32,
+    pub translations: Translations,
+    /// The pass in which a side first changed a mapping that the other uses. Until then only the
+    /// first access to a page records its page table entries.
+    remapped_in: u32,
     stacks: [Range<usize>; 2],
     /// The pass in which the other side first touched each stack. Until then it is not traced.
     lent_in: [u32; 2],
@@ -116,8 +133,14 @@ pub struct Engine {
     pass: u32,
     /// Whether this pass has found more to be shared.
     pub learned: bool,
-    /// Whether a loop was taken to wait without proof.
-    pub presumed_wait: bool,
+    /// The instructions that are shared from the start.
+    pub known_shared: PlaceSet,
+    /// The long spins that were followed and did not end, by the hash of their backtrace.
+    pub endless_spins: heapless::Vec<u64, 16>,
+    /// The fewest pauses for which one of those was followed.
+    pub spins_followed: u32,
+    /// Whether laps of a long spin have gone unrecorded.
+    pub skipped_laps: bool,
     /// Whether the sides have one identity between them.
     pub one_cpu: bool,
 
@@ -129,6 +152,8 @@ pub struct Engine {
     pub sides: [Side; 2],
     pub current: usize,
     began: u64,
+    /// The time at which the schedule has too many instructions.
+    deadline: u64,
     turn: Turn,
     /// How many of the plan's preemptions have happened.
     taken: usize,
@@ -140,6 +165,8 @@ pub struct Engine {
     probing: bool,
     /// What the instruction being stepped writes.
     writing: Option<(usize, u8)>,
+    /// The access of the instruction being stepped, if it is going to fault.
+    faulting: Option<memory::Access>,
     /// How many waits in a row have changed nothing.
     fruitless: u32,
 }
@@ -153,7 +180,7 @@ impl Side {
         heap_depth: 0,
         site: 0,
         call: NO_CALL,
-        stale: None,
+        split: None,
         wait: None,
         waits: 0,
     };
@@ -163,6 +190,7 @@ impl Engine {
     /// `region` has at least [`LEAST_BYTES`].
     pub fn new(mut region: Region, one_cpu: bool) -> Self {
         let size = region.len();
+        let gates = Gates::for_stepping(arena::carve(&mut region, Gates::BYTES));
         let mut stack = || {
             let stack = arena::carve::<u128>(&mut region, (size / 8).min(LARGEST_STACK));
             let Range { start, end } = stack.as_mut_ptr_range();
@@ -170,16 +198,22 @@ impl Engine {
         };
         Self {
             stacks: [stack(), stack()],
-            gates: Gates::for_stepping(arena::carve(&mut region, Gates::BYTES)),
+            gates,
+            translations: Translations::new(arena::carve(&mut region, Translations::BYTES), gates),
             sites: Table::new(arena::carve(&mut region, size / 4)),
             points: List::new(arena::carve(&mut region, size / 16)),
             trace: Trace::new(region),
-            apic_page: cpu::apic_page(),
+            remapped_in: NEVER,
             lent_in: [NEVER; 2],
             time: 1,
             pass: 0,
             learned: false,
-            presumed_wait: false,
+            known_shared: PlaceSet::default(),
+            endless_spins: heapless::Vec::new(),
+            spins_followed: u32::MAX,
+            skipped_laps: false,
+            deadline: 0,
+            faulting: None,
             one_cpu,
             plan: Plan::default(),
             collects: false,
@@ -206,13 +240,67 @@ impl Engine {
     /// Whether the pass before this one, if it was as deep, had the plan too and traced as much.
     pub fn last_pass_had_plan(&self) -> bool {
         let last = self.pass - 1;
-        let is_old = |preemption: &Preemption| preemption.learned_in < last;
-        !self.lent_in.contains(&last) && self.plan.preemptions.iter().all(is_old)
+        let origins = &self.plan.origins[..self.plan.schedule.points.len()];
+        !self.lent_in.contains(&last)
+            && self.remapped_in != last
+            && origins.iter().all(|origin| origin.learned_in < last)
     }
 
     /// Takes every instruction as shared, so that any plan can be followed.
     pub fn share_everything(&mut self) {
         self.pass = u32::MAX;
+    }
+
+    /// Whether each side's stack, and then each page walk, is traced.
+    pub fn traced_extras(&self) -> [bool; 3] {
+        [self.lent_in[0], self.lent_in[1], self.remapped_in].map(|pass| pass != NEVER)
+    }
+
+    /// Starts with what [`Self::traced_extras`] gave on an earlier boot.
+    pub fn trace_extras(&mut self, extras: [bool; 3]) {
+        [self.lent_in[0], self.lent_in[1], self.remapped_in] =
+            extras.map(|traced| if traced { 0 } else { NEVER });
+    }
+
+    /// The places of the shared instructions.
+    pub fn shared_places(&self) -> impl Iterator<Item = u32> {
+        let sites = (0..self.sites.len()).map(|index| &self.sites[index]);
+        sites
+            .filter(|site| site.shared_in != NEVER)
+            .map(|site| place_of(site.pc))
+    }
+
+    /// How many instructions the sides have been seen to execute.
+    pub fn site_count(&self) -> usize {
+        self.sites.len()
+    }
+
+    /// Notes which of `sites` the last schedule did not execute.
+    pub fn note_vanished(&mut self, sites: Range<usize>) {
+        for index in sites {
+            let site = &mut self.sites[index];
+            site.vanished = site.last.iter().all(|&time| time < self.began);
+        }
+    }
+
+    /// An instruction that runs only on first use. Code that keeps coming back depends on something
+    /// else, such as where a block lies. A few statics may share theirs.
+    pub fn first_use(&self) -> Option<usize> {
+        const MOST_RUNS: u8 = 6;
+        let mut sites = (0..self.sites.len()).map(|index| &self.sites[index]);
+        let site = sites.find(|site| site.vanished && !site.in_heap && site.runs <= MOST_RUNS)?;
+        Some(site.pc)
+    }
+
+    /// Makes the plan preempt at the last of the collected points. Gives `false` if none is left.
+    pub fn take_next_point(&mut self) -> bool {
+        let Some(&next) = self.points.last() else {
+            return false;
+        };
+        self.points.truncate(self.points.len() - 1);
+        self.plan.origins[usize::from(next.level)] = next.origin;
+        self.plan.schedule.points.truncate(next.level.into());
+        self.plan.schedule.points.push(next.point).is_ok()
     }
 
     /// Prepares to follow the plan.
@@ -234,12 +322,14 @@ impl Engine {
         self.time += 1;
         (self.began, self.taken, self.history, self.fruitless) = (self.time, 0, 0, 0);
         (self.traced_private, self.probing, self.current) = (false, false, 0);
-        self.give_turn_to(self.plan.first);
+        self.deadline = self.time + MOST_STEPS;
+        self.translations.flush();
+        self.give_turn_to(self.plan.schedule.first.into());
     }
 
     /// Whether every preemption happened, after the same shared accesses as when it was planned.
     pub fn followed_plan(&self) -> bool {
-        self.taken == self.plan.preemptions.len()
+        self.taken == self.plan.schedule.points.len()
     }
 
     /// Where side `index` stands, innermost call first.
@@ -300,7 +390,14 @@ impl Engine {
             let site = Site {
                 pc,
                 instruction: Instruction::decode(bytes, pc),
-                shared_in: NEVER,
+                shared_in: match self.known_shared.contains(place_of(pc)) {
+                    true => 0,
+                    false => NEVER,
+                },
+                address: 0,
+                vanished: false,
+                runs: 0,
+                in_heap: self.side().heap_depth > 0,
                 successor: 0,
                 last: [0; 2],
                 count: [0; 2],
@@ -339,11 +436,12 @@ impl Engine {
             }
             Kind::Return => {}
             Kind::Input => self.change_unseen(),
+            Kind::FlushTlb => self.translations.flush(),
             Kind::OwnCpu => own_cpu = true,
             Kind::Halt if self.one_cpu => return Err(Stop::Blocks),
             Kind::Pause | Kind::Halt => {
                 registers.rip += usize::from(length);
-                return self.pause().map(|()| None);
+                return self.pause(kind == Kind::Halt).map(|()| None);
             }
             Kind::DisableInterrupts | Kind::EnableInterrupts => {
                 let enables = kind == Kind::EnableInterrupts;
@@ -394,6 +492,9 @@ impl Engine {
             } else {
                 Stop::Blocks
             });
+        }
+        if let Some(access) = self.faulting.take() {
+            self.after_fault(access)?;
         }
         let site = self.site();
         let (pc, kind) = (site.pc, site.instruction.kind);
@@ -458,6 +559,8 @@ impl Engine {
         let side = &self.sides[self.current % 2];
         Entry {
             address,
+            location: address,
+            is_walk: false,
             size,
             site: side.site,
             call: side.call,

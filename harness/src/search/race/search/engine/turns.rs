@@ -2,17 +2,17 @@
 
 use kharness_protocol::event::Action;
 
-use super::{Engine, MOST_STEPS, Next, Stop, Turn};
+use super::{Engine, Next, Stop, Turn};
 use crate::search::race::search::cpu::Registers;
 use crate::search::race::search::trace::Entry;
-use crate::search::race::search::waiting::{Moment, PATIENCE, Verdict, Wait, mix};
+use crate::search::race::search::waiting::{Moment, PATIENCE, SPIN_STEPS, Verdict, Wait, mix};
 
 impl Engine {
     #[inline]
     pub(super) fn give_turn_to(&mut self, next: usize) {
         // SAFETY: `begin`'s caller vouches for both identities.
         unsafe { self.side().identity.change_to(self.sides[next].identity) };
-        (self.current, self.writing) = (next, None);
+        (self.current, self.writing, self.faulting) = (next, None, None);
         self.time += 1;
         self.turn = Turn {
             began: self.time,
@@ -65,7 +65,7 @@ impl Engine {
         let site = self.site();
         let last = core::mem::replace(&mut site.last[own], time);
         if last < began {
-            site.count[own] = 0;
+            (site.count[own], site.runs) = (0, site.runs.saturating_add(1));
         }
         if last < self.turn.began {
             self.turn.pauses = 0;
@@ -78,7 +78,7 @@ impl Engine {
         {
             (self.side().wait, self.fruitless, self.turn.linger) = (None, 0, 0);
         }
-        if time.wrapping_sub(began) > MOST_STEPS {
+        if time > self.deadline {
             return Err(self.overrun(Stop::Endless));
         }
         Ok(())
@@ -130,16 +130,23 @@ impl Engine {
         let seed = mix(self.side().call.into(), registers.flags as u64);
         let state = (registers.general.iter()).fold(seed, |hash, &value| mix(hash, value as u64));
         let (now, turn, writes) = (self.now(), self.turn.began, self.writes);
+        let polled = core::mem::take(&mut self.turn.polled);
         match self.site().lap.end(now, turn, state, writes) {
             Verdict::Working => {}
-            Verdict::Suspect => self.probing = true,
+            // The device may end this loop by itself, or only once the other side has acted.
+            Verdict::Suspect(since) if polled => {
+                self.points.truncate(since.points);
+                self.pause(false)?;
+            }
+            Verdict::Suspect(_) => self.probing = true,
             Verdict::Waiting(wait) => self.wait(wait)?,
         }
         Ok(())
     }
 
-    /// The current side has executed `pause` or `hlt`. No interrupt will come, so both are no-ops.
-    pub(super) fn pause(&mut self) -> Result<(), Stop> {
+    /// The current side has executed `pause` or `hlt`. No interrupt will come, so both are no-ops. A
+    /// loop that `halts` cannot give up without one, so it is not followed.
+    pub(super) fn pause(&mut self, halts: bool) -> Result<(), Stop> {
         self.turn.pauses += 1;
         if self.turn.pauses == 2 {
             self.turn.pausing_since = self.now();
@@ -147,7 +154,23 @@ impl Engine {
         if self.turn.pauses < PATIENCE {
             return Ok(());
         }
-        self.presumed_wait |= !self.sides[self.current ^ 1].finished;
+        if self.turn.pauses == PATIENCE {
+            let frames = self.backtrace(self.current);
+            let spin = frames.fold(0, |hash, pc| mix(hash, pc as u64));
+            self.turn.spin = (spin, self.time + SPIN_STEPS);
+        }
+        let (spin, followed_until) = self.turn.spin;
+        if !self.endless_spins.contains(&spin) {
+            if !halts {
+                if self.time < followed_until && !self.trace.entries.is_half_full() {
+                    return Ok(());
+                }
+                self.spins_followed = self.spins_followed.min(self.turn.pauses);
+            }
+            if self.endless_spins.push(spin).is_ok() {
+                self.deadline += SPIN_STEPS;
+            }
+        }
         self.wait(Wait {
             since: self.turn.pausing_since,
             state: None,
