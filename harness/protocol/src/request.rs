@@ -6,7 +6,15 @@ use serde::{Deserialize, Serialize};
 pub const SECTION: &str = "kharness_request";
 
 /// An image that has a link section of this name asks for a machine with a second CPU.
-pub const SECOND_CPU_SECTION: &str = "kharness_races";
+pub const SECOND_CPU_SECTION: &str = crate::second_cpu_section!();
+
+/// [`SECOND_CPU_SECTION`] for `link_section`, which takes no constant.
+#[macro_export]
+macro_rules! second_cpu_section {
+    () => {
+        "kharness_races"
+    };
+}
 
 /// The block's size and alignment, so that it never straddles two sectors of a disk image.
 pub const BLOCK_SIZE: usize = 256;

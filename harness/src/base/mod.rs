@@ -7,5 +7,5 @@ pub mod backtrace;
 pub mod host_tests;
 pub mod lock;
 pub mod once;
-pub mod signal;
+pub mod race_markers;
 pub mod table;

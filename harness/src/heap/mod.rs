@@ -11,7 +11,7 @@ pub use tracked::Tracked;
 
 use crate::base::arch::InterruptsOff;
 use crate::base::backtrace::StackWalk;
-use crate::base::signal::HeapCall;
+use crate::base::race_markers::HeapCall;
 use crate::detect::{All, Allocation, Block, Detector, Free, faults, red_zones};
 use crate::test::records::Record;
 

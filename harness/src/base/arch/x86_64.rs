@@ -2,7 +2,7 @@
 
 use core::arch::asm;
 
-use crate::base::signal;
+use crate::base::race_markers;
 
 const TRAP_FLAG: usize = 1 << 8;
 const INTERRUPT_FLAG: usize = 1 << 9;
@@ -21,7 +21,7 @@ pub fn frame_pointer() -> usize {
 #[inline(always)]
 pub fn mask_interrupts() -> usize {
     let flags: usize;
-    let trap_flag = signal::hide();
+    let trap_flag = race_markers::hide();
     // SAFETY: masking interrupts breaks no invariant, and the stack is left as it was.
     unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags) };
     flags | trap_flag
@@ -31,7 +31,7 @@ pub fn mask_interrupts() -> usize {
 pub fn restore_interrupts(flags: usize) {
     // SAFETY: each flag was set before `mask_interrupts`.
     unsafe {
-        if !signal::SEARCHABLE {
+        if !race_markers::SEARCHABLE {
             if flags & INTERRUPT_FLAG != 0 {
                 asm!("sti", options(nostack));
             }

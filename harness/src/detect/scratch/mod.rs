@@ -11,7 +11,7 @@ use linked_list_allocator::Heap;
 use super::{Crash, Detector};
 use crate::base::arena::{self, RAISE_LIMIT};
 use crate::base::lock::Lock;
-use crate::base::signal::unwatched;
+use crate::base::race_markers::unwatched;
 use crate::test::fresh_kernel;
 use crate::test::records::Scope;
 use crate::test::report::{Bucket, Note, Place};

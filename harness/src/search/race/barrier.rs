@@ -1,12 +1,13 @@
 //! The strict two-thread barrier.
 //!
-//! Each meeting has a number, and each role publishes the last meeting that it has arrived at and
+//! A *meeting* is one use of it, and a thread's *role* there is to go first or second. Each meeting
+//! has a number, and each role publishes the last meeting that it has arrived at and
 //! the last in which it has had its turn. Nothing is ever reset, so meetings can follow closely.
 
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-use super::{patience, pause, thread};
+use super::{pause_point, scoped_thread, timed_wait};
 use crate::Conclusion;
 use crate::test::platform;
 use crate::test::report::{self, Bucket, Note, Place};
@@ -36,9 +37,9 @@ pub struct RaceBarrier {
     acted: [AtomicU32; 2],
     second_cpu: AtomicUsize,
     /// One of the two closures of [`Self::run`] has returned.
-    deserted: AtomicBool,
+    partner_left: AtomicBool,
     broken: AtomicBool,
-    patience_ms: u32,
+    timeout_ms: u32,
 }
 
 const FIRST: usize = 0;
@@ -53,7 +54,7 @@ impl Default for RaceBarrier {
 impl RaceBarrier {
     /// A barrier at which a thread waits up to two seconds for its partner.
     pub const fn new() -> Self {
-        Self::with_timeout_ms(patience::DEFAULT_MILLIS)
+        Self::with_timeout_ms(timed_wait::DEFAULT_TIMEOUT_MS)
     }
 
     /// A barrier at which a thread waits up to `millis` for its partner.
@@ -62,9 +63,9 @@ impl RaceBarrier {
             arrived: [const { AtomicU32::new(0) }; 2],
             acted: [const { AtomicU32::new(0) }; 2],
             second_cpu: AtomicUsize::new(0),
-            deserted: AtomicBool::new(false),
+            partner_left: AtomicBool::new(false),
             broken: AtomicBool::new(false),
-            patience_ms: millis,
+            timeout_ms: millis,
         }
     }
 
@@ -94,10 +95,10 @@ impl RaceBarrier {
         };
         let run = |closure: &mut dyn FnMut()| {
             closure();
-            self.deserted.store(true, SeqCst);
+            self.partner_left.store(true, SeqCst);
         };
-        thread::run_beside(threads, &mut || run(b), &mut || run(a));
-        self.deserted.store(false, SeqCst);
+        scoped_thread::run_beside(threads, &mut || run(b), &mut || run(a));
+        self.partner_left.store(false, SeqCst);
     }
 
     /// Waits for the partner to call [`second`](Self::second), runs `operation`, and waits for the
@@ -106,16 +107,16 @@ impl RaceBarrier {
     pub fn first<T>(&self, operation: impl FnOnce() -> T) -> T {
         let meeting = self.arrive(FIRST);
         let result = operation();
-        meeting.let_second_act(patience::yield_now);
+        meeting.let_second_act(timed_wait::yield_now);
         result
     }
 
-    /// Like [`first`](Self::first), but `operation` stops at the [`pause_point`](super::pause_point)
+    /// Like [`first`](Self::first), but `operation` stops at the [`pause_point`](super::pause_point())
     /// called `point`, and goes on once the partner's has ended. An operation that never gets there
     /// fails the test.
     #[track_caller]
     pub fn first_until<T>(&self, point: &'static str, operation: impl FnOnce() -> T) -> T {
-        pause::armed_during(point, &self.arrive(FIRST), operation)
+        pause_point::armed_during(point, &self.arrive(FIRST), operation)
     }
 
     /// Waits for the partner's operation to end or to pause, then runs `operation`.
@@ -124,7 +125,7 @@ impl RaceBarrier {
         self.second_cpu.store(platform::current_cpu(), SeqCst);
         let meeting = self.arrive(SECOND);
         let what = "end or pause its `first` operation";
-        meeting.wait_for(&self.acted[FIRST], what, patience::yield_now);
+        meeting.wait_for(&self.acted[FIRST], what, timed_wait::yield_now);
         let result = operation();
         self.acted[SECOND].store(meeting.number, SeqCst);
         result
@@ -151,7 +152,7 @@ impl RaceBarrier {
             ));
         }
         let partner = &self.arrived[1 - role];
-        meeting.wait_for(partner, "arrive at the barrier", patience::yield_now);
+        meeting.wait_for(partner, "arrive at the barrier", timed_wait::yield_now);
         meeting
     }
 }
@@ -169,7 +170,7 @@ impl Meeting<'_> {
         // A thread may not yield while it holds a spin lock, and need not for another CPU.
         let same_cpu = self.barrier.second_cpu.load(SeqCst) == platform::current_cpu();
         self.let_second_act(match same_cpu {
-            true => patience::yield_now,
+            true => timed_wait::yield_now,
             false => core::hint::spin_loop,
         });
     }
@@ -184,9 +185,9 @@ impl Meeting<'_> {
         let barrier = self.barrier;
         // The partner may be at the next meeting already.
         let reached = || counter.load(SeqCst).wrapping_sub(self.number) <= 1;
-        let millis = barrier.patience_ms;
-        let in_time = patience::wait(millis, relax, &mut || {
-            reached() || barrier.broken.load(SeqCst) || barrier.deserted.load(SeqCst)
+        let millis = barrier.timeout_ms;
+        let in_time = timed_wait::wait(millis, relax, &mut || {
+            reached() || barrier.broken.load(SeqCst) || barrier.partner_left.load(SeqCst)
         });
         if !in_time {
             self.give_up(format_args!(

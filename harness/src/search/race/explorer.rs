@@ -1,5 +1,6 @@
-//! The entry to a race search, on every processor.
+//! The public entry to a race search. It says so if this build has none.
 
+use super::request::{Limits, SideFn, WithState};
 use crate::Conclusion;
 use crate::test::report::{Bucket, Note, Place};
 
@@ -35,39 +36,7 @@ pub fn explore<S: Sync, A: Conclusion, B: Conclusion, V: Conclusion>(
 /// [`explore`] with other limits.
 #[derive(Clone, Copy, Debug)]
 #[must_use = "call `explore` on it"]
-pub struct Explorer {
-    pub(super) preemptions: u32,
-    pub(super) budget: u32,
-    pub(super) allows_incomplete: bool,
-}
-
-/// One side's code: `entry(closure, state)`.
-#[derive(Clone, Copy)]
-#[allow(dead_code, reason = "only x86_64 has a search")]
-pub struct Code {
-    pub entry: unsafe extern "C" fn(*const (), *const ()),
-    pub closure: *const (),
-}
-
-/// Makes a state, hands it to its argument, which races the sides on it, and verifies it.
-pub type Scene<'a> = &'a dyn Fn(&mut dyn FnMut(*const ()));
-
-impl Code {
-    fn of<S, R: Conclusion, F: Fn(&S) -> R>(side: &F) -> Self {
-        unsafe extern "C" fn enter<S, R: Conclusion, F: Fn(&S) -> R>(
-            side: *const (),
-            state: *const (),
-        ) {
-            // SAFETY: the search passes `closure`, and the state that the scene gave it.
-            unsafe { (*side.cast::<F>())(&*state.cast::<S>()) }.conclude();
-        }
-
-        Self {
-            entry: enter::<S, R, F>,
-            closure: core::ptr::from_ref(side).cast(),
-        }
-    }
-}
+pub struct Explorer(Limits);
 
 impl Default for Explorer {
     fn default() -> Self {
@@ -78,28 +47,28 @@ impl Default for Explorer {
 impl Explorer {
     /// Up to 2 preemptions, and up to 100,000 schedules.
     pub const fn new() -> Self {
-        Self {
+        Self(Limits {
             preemptions: 2,
             budget: 100_000,
             allows_incomplete: false,
-        }
+        })
     }
 
     /// Tries every schedule with up to this many preemptions. The most is 6.
     pub const fn preemptions(mut self, most: u32) -> Self {
-        self.preemptions = most;
+        self.0.preemptions = most;
         self
     }
 
     /// Fails the test if the search needs more than this many schedules.
     pub const fn budget(mut self, schedules: u32) -> Self {
-        self.budget = schedules;
+        self.0.budget = schedules;
         self
     }
 
     /// Lets the test pass, marked as incomplete, when schedules within the bound were not run.
     pub const fn allow_incomplete(mut self) -> Self {
-        self.allows_incomplete = true;
+        self.0.allows_incomplete = true;
         self
     }
 
@@ -112,7 +81,7 @@ impl Explorer {
         b: impl Fn(&S) -> B + Sync,
         verify: impl Fn(&S) -> V,
     ) {
-        self.search([Code::of(&a), Code::of(&b)], &|race| {
+        self.search([SideFn::of(&a), SideFn::of(&b)], &|race| {
             let state = setup();
             race(core::ptr::from_ref(&state).cast());
             verify(&state).conclude();
@@ -120,7 +89,7 @@ impl Explorer {
     }
 
     #[track_caller]
-    fn search(self, sides: [Code; 2], scene: Scene) {
+    fn search(self, sides: [SideFn; 2], with_state: WithState) {
         let mut bucket = Bucket::Skipped;
         let lack = if !cfg!(all(target_arch = "x86_64", target_os = "none")) {
             "runs on x86_64 only"
@@ -128,13 +97,13 @@ impl Explorer {
             "needs a kernel that is built without SSE"
         } else {
             #[cfg(all(feature = "races", target_arch = "x86_64"))]
-            if crate::base::signal::SEARCHABLE {
-                return super::search::run(self, sides, scene);
+            if crate::base::race_markers::SEARCHABLE {
+                return super::search::run(self.0, sides, with_state);
             }
             bucket = Bucket::Failed;
             "needs a cargo feature: where Cargo.toml turns on kharness's `enabled`, write\n    features = [\"enabled\", \"races\"]"
         };
-        _ = (sides, scene);
+        _ = (self.0, sides, with_state);
         Note::new(bucket, Place::caller()).text(format_args!("race::explore {lack}"));
     }
 }

@@ -1,17 +1,27 @@
 //! Races on demand: [`RaceBarrier`] forces one order on two threads, and [`explore`] tries them
 //! all.
 
+// A search has three parts: `scheduler` chooses, `x86` runs the sides, and `search` joins both to
+// the running test.
+
 mod barrier;
 mod explorer;
-mod patience;
-mod pause;
+mod pause_point;
+#[cfg(all(feature = "races", target_arch = "x86_64"))]
+mod report;
+mod request;
+#[cfg(all(feature = "races", target_arch = "x86_64"))]
+mod scheduler;
+mod scoped_thread;
 #[cfg(all(feature = "races", target_arch = "x86_64"))]
 mod search;
-mod thread;
+mod timed_wait;
+#[cfg(all(feature = "races", target_arch = "x86_64"))]
+mod x86;
 
 pub use barrier::RaceBarrier;
 pub use explorer::{Explorer, explore};
-pub use pause::pause_point;
+pub use pause_point::pause_point;
 
 use crate::base::arena::Arena;
 

@@ -9,7 +9,7 @@ use kharness_protocol::event::{FRAMES_CHUNK, NoteKind, Part, TEXT_CHUNK};
 use kharness_protocol::request::MAX_REPLAY;
 
 use super::{Bucket, Phrase, wire};
-use crate::base::signal::unwatched;
+use crate::base::race_markers::unwatched;
 
 /// A source line.
 #[derive(Clone, Copy)]

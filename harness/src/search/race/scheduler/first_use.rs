@@ -5,8 +5,8 @@
 
 use kharness_protocol::request::MAX_STATE;
 
-use super::plan::Schedule;
-use super::waiting::mix;
+use super::passes::Tally;
+use super::{NEVER, SIDES, Schedule, Scheduler, mix};
 
 const SET_WORDS: usize = 15;
 
@@ -35,51 +35,61 @@ impl PlaceSet {
 /// How far a search on fresh kernels has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// How many schedules have run in finished passes, and in this pass.
-    pub total: u32,
-    pub count: u32,
-    /// How many preemptions this pass has.
-    pub depth: u8,
-    pub surprises: u8,
+    pub tally: Tally,
     /// Whether this pass has found more to be shared.
     pub learned: bool,
-    /// See `Engine::traced_extras`.
-    pub extras: [bool; 3],
+    /// Whether each [`Detail`](super::Detail) is needed.
+    pub details: [bool; SIDES + 1],
     pub shared: PlaceSet,
     pub next: Schedule,
 }
 
 impl Progress {
+    /// The start, with what the ordinary search has learned.
+    pub fn new<T: Copy + Default>(scheduler: &Scheduler<T>) -> Self {
+        let mut progress = Self::default();
+        progress.next.on_fresh_kernel = true;
+        progress.add_learned(scheduler);
+        progress
+    }
+
+    pub fn add_learned<T: Copy + Default>(&mut self, scheduler: &Scheduler<T>) {
+        self.details = scheduler.needed_in.map(|pass| pass != NEVER);
+        (scheduler.shared_places()).for_each(|place| self.shared.insert(place));
+    }
+
     pub fn to_bytes(&self) -> heapless::Vec<u8, MAX_STATE> {
-        let flags =
-            (self.extras.iter()).fold(u8::from(self.learned), |all, &f| all << 1 | u8::from(f));
-        let small = u32::from_le_bytes([self.depth, self.surprises, flags, 0]);
-        let words = [small, self.total, self.count]
-            .into_iter()
-            .chain(self.shared.0);
-        words
-            .chain(self.next.numbers())
-            .flat_map(u32::to_le_bytes)
-            .collect()
+        let details = (self.details.iter().rev()).fold(0, |bits, &bit| bits << 1 | u8::from(bit));
+        let small = [
+            self.tally.depth,
+            self.tally.surprises,
+            self.learned.into(),
+            details,
+        ];
+        let head = [
+            u32::from_le_bytes(small),
+            self.tally.total,
+            self.tally.count,
+        ];
+        let words = (head.into_iter().chain(self.shared.0)).chain(self.next.numbers());
+        words.flat_map(u32::to_le_bytes).collect()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let words = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| u32::from_le_bytes(word));
+        let words = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
         let words = heapless::Vec::<u32, { MAX_STATE / 4 }>::from_iter(words);
         let (&[small, total, count], rest) = words.split_first_chunk()?;
         let (&shared, numbers) = rest.split_first_chunk()?;
-        let [depth, surprises, flags, _] = small.to_le_bytes();
+        let [depth, surprises, learned, details] = small.to_le_bytes();
         Some(Self {
-            total,
-            count,
-            depth,
-            surprises,
-            learned: flags & 8 != 0,
-            extras: [4, 2, 1].map(|bit| flags & bit != 0),
+            tally: Tally {
+                total,
+                count,
+                depth,
+                surprises,
+            },
+            learned: learned != 0,
+            details: core::array::from_fn(|bit| details >> bit & 1 != 0),
             shared: PlaceSet(shared),
             next: Schedule::from_numbers(numbers)?,
         })
@@ -98,23 +108,18 @@ mod tests {
 
         #[test]
         fn progress_reads_back(
-            (total, count, depth, surprises, learned, extras) in any::<(u32, u32, u8, u8, bool, [bool; 3])>(),
-            places in any::<[u32; 20]>(),
+            (total, count, depth, surprises) in any::<(u32, u32, u8, u8)>(),
+            (learned, details, shared) in any::<(bool, [bool; SIDES + 1], [u32; SET_WORDS])>(),
             (numbers, preemptions) in (any::<[u32; 13]>(), 0..=6usize),
         ) {
             let mut numbers = numbers.map(|number| number & !2);
             numbers[0] %= 8;
-            let numbers = &numbers[..=2 * preemptions];
-            let next = Schedule::from_numbers(numbers).unwrap();
-            prop_assert_eq!(&next.numbers()[..], numbers);
-            let mut shared = PlaceSet::default();
-            places.iter().for_each(|&place| shared.insert(place));
-            let progress = Progress { total, count, depth, surprises, learned, extras, shared, next };
+            let next = Schedule::from_numbers(&numbers[..=2 * preemptions]).unwrap();
+            let tally = Tally { total, count, depth, surprises };
+            let progress = Progress { tally, learned, details, shared: PlaceSet(shared), next };
             let bytes = progress.to_bytes();
             prop_assert!(bytes.len() <= 124);
-            let read = Progress::from_bytes(&bytes).unwrap();
-            prop_assert!(places.iter().all(|&place| read.shared.contains(place)));
-            prop_assert_eq!(read, progress);
+            prop_assert_eq!(Progress::from_bytes(&bytes), Some(progress));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How the harness's own code tells a race search what it is doing.
 //!
-//! A signal is a `nop` with a telltale operand. It does nothing unless a search is single-stepping
+//! A *marker* is a `nop` with an operand that the search recognises. It does nothing unless a search is single-stepping
 //! the caller, so it needs no test of whether one is.
 
 /// Whether this build can search races.
@@ -20,12 +20,12 @@ pub const ENTER_HEAP: i32 = 0x6b68_7201;
 pub const LEAVE_HEAP: i32 = 0x6b68_7202;
 
 #[inline(always)]
-fn raise<const SIGNAL: i32>(block: *mut u8, size: usize) {
+fn mark<const MARKER: i32>(block: *mut u8, size: usize) {
     #[cfg(target_arch = "x86_64")]
     if SEARCHABLE {
-        // SAFETY: it is a `nop`.
+        // SAFETY: a `nop` does not touch its operand.
         unsafe {
-            core::arch::asm!("nop dword ptr [rax + {}]", const SIGNAL, in("rdi") block,
+            core::arch::asm!("nop dword ptr [rax + {}]", const MARKER, in("rdi") block,
                 in("rsi") size, options(nostack, preserves_flags));
         }
     }
@@ -76,7 +76,7 @@ impl HeapCall {
 
     #[inline(always)]
     pub fn freeing(block: *mut u8, size: usize) -> Self {
-        raise::<ENTER_HEAP>(block, size);
+        mark::<ENTER_HEAP>(block, size);
         Self { block, size: 0 }
     }
 
@@ -90,6 +90,6 @@ impl HeapCall {
 impl Drop for HeapCall {
     #[inline(always)]
     fn drop(&mut self) {
-        raise::<LEAVE_HEAP>(self.block, self.size);
+        mark::<LEAVE_HEAP>(self.block, self.size);
     }
 }

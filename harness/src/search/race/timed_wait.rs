@@ -3,7 +3,7 @@
 use crate::test::platform;
 
 /// How long a thread waits for its partner, unless the test says otherwise.
-pub const DEFAULT_MILLIS: u32 = 2000;
+pub const DEFAULT_TIMEOUT_MS: u32 = 2000;
 
 /// A host may stop the whole machine for a while, so time alone does not show that the partner had
 /// its chance.

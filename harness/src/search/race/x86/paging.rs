@@ -11,10 +11,10 @@ use x86_64::registers::control::{Cr3, Cr4, Cr4Flags};
 use x86_64::registers::model_specific::{ApicBase, Msr};
 use x86_64::structures::paging::PageTableFlags as Flags;
 
-use super::cpu::Gates;
-use super::list::List;
+use super::cpu::Idt;
 use crate::base::arena::Region;
 use crate::base::once::Once;
+use crate::search::race::scheduler::{List, SIDES};
 
 pub const PAGE_SIZE: usize = 4096;
 const GIB: usize = 1 << 30;
@@ -49,7 +49,7 @@ pub struct Page {
     /// The physical addresses of the entries that map it, from the top table down, and then zeros.
     pub entries: [usize; 5],
     /// For each side, whether its reads of `entries` have been recorded.
-    pub recorded: [bool; 2],
+    pub recorded: [bool; SIDES],
 }
 
 /// How the kernel reaches its page tables.
@@ -75,7 +75,7 @@ struct Layout {
 /// A cache of translations. Like a TLB, it is flushed by `invlpg`.
 pub struct Translations {
     layout: &'static Layout,
-    gates: Gates,
+    idt: Idt,
     pages: List<Page>,
     flushes: u64,
     /// Whether any address could not be translated, because a page table was out of reach.
@@ -86,13 +86,13 @@ impl Translations {
     /// The room that [`Self::new`] needs.
     pub const BYTES: usize = (CACHED_PAGES + 1) * size_of::<Page>();
 
-    pub fn new(room: Region<Page>, gates: Gates) -> Self {
+    pub fn new(room: Region<Page>, idt: Idt) -> Self {
         let mut pages = List::new(room);
         (0..CACHED_PAGES).for_each(|_| _ = pages.push(Page::default()));
-        let layout = LAYOUT.get().or_else(|| LAYOUT.set(Layout::find(gates)));
+        let layout = LAYOUT.get().or_else(|| LAYOUT.set(Layout::find(idt)));
         Self {
             layout: layout.expect("only one search runs at a time"),
-            gates,
+            idt,
             pages,
             flushes: 1,
             missed_a_table: false,
@@ -104,7 +104,7 @@ impl Translations {
         self.flushes = self.flushes.wrapping_add(1);
     }
 
-    /// The page that holds `address`. The stepping gates must be loaded, or a table that is out of
+    /// The page that holds `address`. The stepping IDT must be loaded, or a table that is out of
     /// reach crashes the kernel.
     #[inline(always)]
     pub fn page(&mut self, address: usize) -> &mut Page {
@@ -117,7 +117,7 @@ impl Translations {
                 ..Page::default()
             };
             let layout = self.layout;
-            if (layout.window).is_none_or(|w| layout.walk(w, self.gates, page).is_none()) {
+            if (layout.window).is_none_or(|w| layout.walk(w, self.idt, page).is_none()) {
                 layout.guess(page);
                 self.missed_a_table = true;
             }
@@ -128,7 +128,7 @@ impl Translations {
 
 impl Layout {
     #[cold]
-    fn find(gates: Gates) -> Self {
+    fn find(idt: Idt) -> Self {
         const HAS_MTRRS: u32 = 1 << 12;
         const ENABLED: usize = 1 << 11;
         let mut layout = Self {
@@ -151,8 +151,8 @@ impl Layout {
         layout.window = interrupts::without_interrupts(|| {
             // SAFETY: the table outlives this block, which puts the kernel's back.
             unsafe {
-                let kernels = gates.load();
-                let window = layout.find_window(gates);
+                let kernels = idt.load();
+                let window = layout.find_window(idt);
                 kernels.load();
                 window
             }
@@ -161,12 +161,12 @@ impl Layout {
     }
 
     /// The first usual window through which the top table turns out to map itself.
-    fn find_window(&self, gates: Gates) -> Option<Window> {
+    fn find_window(&self, idt: Idt) -> Option<Window> {
         let root = root_table();
         // A kernel's stack, its arena or its code often lies in the direct map.
         let inside = [
             &raw const root as usize,
-            gates.address(),
+            idt.address(),
             root_table as *const () as usize,
         ];
         let nearby =
@@ -177,7 +177,7 @@ impl Layout {
         direct.map(Window::Direct).chain(recursive).find(|&window| {
             let mut page = Page::default();
             page.key.0 = self.table_address(window, root, 0, 0);
-            self.walk(window, gates, &mut page).is_some()
+            self.walk(window, idt, &mut page).is_some()
                 && (page.backing, page.frame) == (Backing::Ram, root)
         })
     }
@@ -208,15 +208,14 @@ impl Layout {
 
     /// Fills `page` in. Gives `None` if a table is out of reach.
     #[inline(never)]
-    fn walk(&self, window: Window, gates: Gates, page: &mut Page) -> Option<()> {
+    fn walk(&self, window: Window, idt: Idt, page: &mut Page) -> Option<()> {
         let (address, mut table, mut writable) = (page.key.0, root_table(), true);
         if self.canonical(address) != address {
             return Some(());
         }
         for depth in 0..self.levels {
             let offset = (address >> self.shift(depth)) % 512 * size_of::<u64>();
-            let entry =
-                gates.try_read(self.table_address(window, table, depth, address) + offset)?;
+            let entry = idt.try_read(self.table_address(window, table, depth, address) + offset)?;
             let flags = Flags::from_bits_retain(entry as u64);
             page.entries[depth] = table + offset;
             if !flags.contains(Flags::PRESENT) {

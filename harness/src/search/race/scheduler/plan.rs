@@ -1,11 +1,9 @@
 //! A schedule, named by who starts and where a side is preempted. All else follows from that.
 
+use super::SIDES;
 use crate::search::replay::Numbers;
 
 pub const MOST_PREEMPTIONS: usize = 6;
-
-/// The sides' names.
-pub const NAMES: [char; 2] = ['a', 'b'];
 
 /// A moment at which a side can be preempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +41,7 @@ impl Schedule {
     }
 
     pub fn from_numbers(numbers: &[u32]) -> Option<Self> {
-        let side =
-            |number: u32| Some(number as u8 & 3).filter(|&side| usize::from(side) < NAMES.len());
+        let side = |number: u32| Some(number as u8 & 3).filter(|&side| usize::from(side) < SIDES);
         let &[start @ ..8, ref rest @ ..] = numbers else {
             return None;
         };
@@ -69,41 +66,36 @@ impl Schedule {
     }
 }
 
-/// How a point was reached.
-#[derive(Clone, Copy, Default)]
-pub struct Origin {
-    /// A hash of the shared accesses that led to it, or `None` if any will do.
-    pub history: Option<u32>,
-    /// The pass after which the search knew that a side can be preempted here.
-    pub learned_in: u32,
-}
-
 /// A point at which a later schedule can preempt.
 #[derive(Clone, Copy)]
-pub struct Preemption {
+pub struct Candidate {
     pub point: Point,
-    pub origin: Origin,
+    /// A hash of the shared accesses that led to it.
+    pub history: u32,
+    /// The pass after which the search knew that a side can be preempted here.
+    pub learned_in: u32,
     /// How many preemptions come before it.
     pub level: u8,
 }
 
+/// A schedule that is to run, and what the search knew when it chose each preemption.
 #[derive(Default)]
 pub struct Plan {
     pub schedule: Schedule,
-    /// One for each of the schedule's points.
-    pub origins: [Origin; MOST_PREEMPTIONS],
+    /// The candidate behind each point. A schedule that was read from its numbers has none.
+    pub chosen: [Option<Candidate>; MOST_PREEMPTIONS],
 }
 
 impl From<Schedule> for Plan {
     fn from(schedule: Schedule) -> Self {
-        let origins = Default::default();
-        Self { schedule, origins }
+        let chosen = Default::default();
+        Self { schedule, chosen }
     }
 }
 
 /// A short name for an instruction, which is the same wherever the image is loaded.
 #[inline(always)]
 pub fn place_of(pc: usize) -> u32 {
-    let offset = pc.wrapping_sub(super::cpu::step as *const () as usize) as i32;
+    let offset = pc.wrapping_sub(place_of as *const () as usize) as i32;
     (offset << 1 ^ offset >> 31) as u32
 }

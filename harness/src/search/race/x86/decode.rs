@@ -2,15 +2,16 @@
 //!
 //! The stack words of `push`, `pop`, `call` and `ret` are left out, since they belong to one side.
 
+use kharness_protocol::event::Action;
 use yaxpeax_x86::long_mode::{self as x86, Opcode, Operand, RegSpec, register_class as class};
 
 use super::cpu::{Identity, RCX, Registers};
-use crate::base::signal;
+use crate::base::race_markers;
 
 /// The most bytes in an instruction.
 pub const LONGEST: usize = 15;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     Plain,
     Jump,
@@ -28,20 +29,25 @@ pub enum Kind {
     FlushTlb,
     /// It asks or tells the CPU something that differs between CPUs.
     OwnCpu,
+    /// These three are the harness's own [`race_markers`].
     Hide,
     EnterHeap,
     LeaveHeap,
     /// Its effect cannot be kept to one side, or is not known.
+    #[default]
     Refused,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Read,
-    Write,
-    /// A read and then a write, between which another CPU can act.
-    Update,
-    LockedUpdate,
+impl Kind {
+    /// Whether the stepper acts for the instruction, and skips it.
+    #[inline(always)]
+    pub fn is_emulated(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            Pause | Halt | DisableInterrupts | EnableInterrupts | EnterHeap | LeaveHeap
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +62,7 @@ pub enum Segment {
 /// A memory operand.
 #[derive(Clone, Copy, Debug)]
 pub struct Memory {
-    pub effect: Effect,
+    pub action: Action,
     pub size: u8,
     pub segment: Segment,
     base: Option<u8>,
@@ -69,7 +75,7 @@ pub struct Memory {
     displacement: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Instruction {
     pub kind: Kind,
     pub length: u8,
@@ -82,12 +88,7 @@ pub struct Instruction {
 impl Instruction {
     /// Decodes the instruction that begins `bytes` and lies at `pc`.
     pub fn decode(bytes: &[u8], pc: usize) -> Self {
-        let mut decoded = Self {
-            kind: Kind::Refused,
-            length: 0,
-            repeated: false,
-            memory: [None; 2],
-        };
+        let mut decoded = Self::default();
         let Ok(instruction) = x86::InstDecoder::default().decode_slice(bytes) else {
             return decoded;
         };
@@ -109,8 +110,8 @@ impl Instruction {
         self.repeated = instruction.prefixes.rep_any()
             && matches!(opcode, MOVS | STOS | LODS | CMPS | SCAS | INS | OUTS);
         self.memory[0] = match opcode {
-            IN | INS => Some(Memory::port(Effect::Read)),
-            OUT | OUTS => Some(Memory::port(Effect::Write)),
+            IN | INS => Some(Memory::port(Action::Reads)),
+            OUT | OUTS => Some(Memory::port(Action::Writes)),
             _ => None,
         };
         let behavior = instruction.behavior();
@@ -124,18 +125,18 @@ impl Instruction {
             if !operand.is_memory() {
                 continue;
             }
-            let effect = match (access?.is_read(), writes) {
-                (_, false) => Effect::Read,
+            let action = match (access?.is_read(), writes) {
+                (_, false) => Action::Reads,
                 // The decoder has these write, though they leave memory as it is.
-                _ if matches!(opcode, CMPS | SCAS | CLFLUSH | CLFLUSHOPT | CLWB) => Effect::Read,
-                (false, true) => Effect::Write,
+                _ if matches!(opcode, CMPS | SCAS | CLFLUSH | CLFLUSHOPT | CLWB) => Action::Reads,
+                (false, true) => Action::Writes,
                 // The decoder has `mov` read its destination, which holds for registers only.
-                _ if opcode == MOV => Effect::Write,
-                _ if instruction.prefixes.lock() || opcode == XCHG => Effect::LockedUpdate,
-                _ => Effect::Update,
+                _ if opcode == MOV => Action::Writes,
+                _ if instruction.prefixes.lock() || opcode == XCHG => Action::UpdatesAtomically,
+                _ => Action::Updates,
             };
             let next = pc + usize::from(self.length);
-            let memory = Memory::new(instruction, number, effect, next)?;
+            let memory = Memory::new(instruction, number, action, next)?;
             *self.memory.iter_mut().find(|place| place.is_none())? = Some(memory);
         }
         Some(())
@@ -153,9 +154,9 @@ fn kind_of(instruction: &x86::Instruction) -> Kind {
     match instruction.opcode() {
         NOP if instruction.operand_count() == 0 && instruction.prefixes.rep() => Kind::Pause,
         NOP if instruction.operand_count() == 1 => match instruction.operand(0) {
-            Operand::Disp { disp, .. } if disp == signal::HIDE => Kind::Hide,
-            Operand::Disp { disp, .. } if disp == signal::ENTER_HEAP => Kind::EnterHeap,
-            Operand::Disp { disp, .. } if disp == signal::LEAVE_HEAP => Kind::LeaveHeap,
+            Operand::Disp { disp, .. } if disp == race_markers::HIDE => Kind::Hide,
+            Operand::Disp { disp, .. } if disp == race_markers::ENTER_HEAP => Kind::EnterHeap,
+            Operand::Disp { disp, .. } if disp == race_markers::LEAVE_HEAP => Kind::LeaveHeap,
             _ => Kind::Plain,
         },
         JMP | JECXZ | JRCXZ | LOOP | LOOPZ | LOOPNZ => Kind::Jump,
@@ -210,9 +211,9 @@ fn operand_size(instruction: &x86::Instruction) -> Option<u8> {
 }
 
 impl Memory {
-    fn port(effect: Effect) -> Self {
+    fn port(action: Action) -> Self {
         Self {
-            effect,
+            action,
             size: 1,
             segment: Segment::Port,
             base: None,
@@ -228,7 +229,7 @@ impl Memory {
     fn new(
         instruction: &x86::Instruction,
         number: u8,
-        effect: Effect,
+        action: Action,
         next: usize,
     ) -> Option<Self> {
         let (base, index, scale, displacement) = match instruction.operand(number) {
@@ -257,7 +258,7 @@ impl Memory {
             Opcode::BT | Opcode::BTS | Opcode::BTR | Opcode::BTC
         );
         Some(Self {
-            effect,
+            action,
             size: operand_size(instruction)?,
             segment: match instruction.segment_override_for_op(number) {
                 _ if instruction.opcode() == Opcode::INS => Segment::Flat,
@@ -292,8 +293,8 @@ impl Memory {
         }
         match self.segment {
             Segment::Flat | Segment::Port => address,
-            Segment::Fs => address.wrapping_add(identity.fs),
-            Segment::Gs => address.wrapping_add(identity.gs),
+            Segment::Fs => address.wrapping_add(identity.fs as usize),
+            Segment::Gs => address.wrapping_add(identity.gs as usize),
         }
     }
 }

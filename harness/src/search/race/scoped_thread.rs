@@ -7,7 +7,7 @@
 use core::ptr;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
-use super::patience;
+use super::timed_wait;
 use crate::Threads;
 use crate::test::platform;
 use crate::test::report;
@@ -50,7 +50,7 @@ pub fn run_beside(threads: Threads, theirs: &mut (dyn FnMut() + Send), ours: &mu
         }
     }
     let has_ended = &mut || job.ended.load(SeqCst);
-    if !patience::wait(patience::DEFAULT_MILLIS, threads.yield_now, has_ended) {
+    if !timed_wait::wait(timed_wait::DEFAULT_TIMEOUT_MS, threads.yield_now, has_ended) {
         report::fail(format_args!(
             "the second thread has not returned from its closure, though `Threads::join` has returned: make that hook wait for the thread's end"
         ));

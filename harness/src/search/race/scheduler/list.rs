@@ -1,4 +1,4 @@
-//! A vector in the arena.
+//! A vector of fixed capacity in the arena.
 
 use core::ops::{Deref, DerefMut};
 
@@ -38,7 +38,7 @@ impl<T> Deref for List<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: the type's invariant.
+        // SAFETY: `push` has written the first `len` places.
         unsafe { &*core::ptr::slice_from_raw_parts(self.places.as_ptr().cast(), self.len) }
     }
 }
@@ -47,7 +47,7 @@ impl<T> DerefMut for List<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         let start = self.places.as_mut_ptr().cast();
-        // SAFETY: the type's invariant.
+        // SAFETY: `push` has written the first `len` places.
         unsafe { &mut *core::ptr::slice_from_raw_parts_mut(start, self.len) }
     }
 }

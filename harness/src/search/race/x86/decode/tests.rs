@@ -9,8 +9,8 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
 
-use super::Effect::*;
 use super::*;
+use kharness_protocol::event::Action::*;
 
 const PC: usize = 0x7000_0000;
 const IDENTITY: Identity = Identity {
@@ -18,7 +18,7 @@ const IDENTITY: Identity = Identity {
     gs: 5 << 40,
 };
 
-type Touch = (usize, u8, Effect);
+type Touch = (usize, u8, Action);
 
 /// Register `n` holds `5 GiB * n + 0x1000`. The bit that `bt` picks with rax is in the first word.
 fn registers() -> [usize; 16] {
@@ -35,15 +35,15 @@ fn registers() -> [usize; 16] {
 fn ours(instruction: &Instruction) -> Vec<Touch> {
     let operands = instruction.memory.into_iter().flatten();
     let memory = operands.filter(|memory| memory.segment != Segment::Port);
-    Vec::from_iter(memory.map(|m| (m.address(&registers(), &IDENTITY), m.size, m.effect)))
+    Vec::from_iter(memory.map(|m| (m.address(&registers(), &IDENTITY), m.size, m.action)))
 }
 
 /// What iced-x86 says that it touches, apart from the words that it pushes or pops.
 fn theirs(instruction: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> Vec<Touch> {
     let value = |register: Register, _, _| {
         Some(match register {
-            Register::FS => IDENTITY.fs,
-            Register::GS => IDENTITY.gs,
+            Register::FS => IDENTITY.fs as usize,
+            Register::GS => IDENTITY.gs as usize,
             _ if register.is_segment_register() => 0,
             _ => registers()[register.full_register().number()],
         } as u64)
@@ -55,11 +55,11 @@ fn theirs(instruction: &iced_x86::Instruction, factory: &mut InstructionInfoFact
     let operands =
         used.filter(|memory| !(instruction.is_stack_instruction() && is_stack(memory.base())));
     Vec::from_iter(operands.filter_map(|memory| {
-        let effect = match memory.access() {
-            OpAccess::Read | OpAccess::CondRead => Effect::Read,
-            OpAccess::Write | OpAccess::CondWrite => Effect::Write,
-            OpAccess::ReadWrite | OpAccess::ReadCondWrite if is_locked => Effect::LockedUpdate,
-            OpAccess::ReadWrite | OpAccess::ReadCondWrite => Effect::Update,
+        let action = match memory.access() {
+            OpAccess::Read | OpAccess::CondRead => Action::Reads,
+            OpAccess::Write | OpAccess::CondWrite => Action::Writes,
+            OpAccess::ReadWrite | OpAccess::ReadCondWrite if is_locked => Action::UpdatesAtomically,
+            OpAccess::ReadWrite | OpAccess::ReadCondWrite => Action::Updates,
             _ => return None,
         };
         // A search steps a `rep` one round at a time.
@@ -70,7 +70,7 @@ fn theirs(instruction: &iced_x86::Instruction, factory: &mut InstructionInfoFact
         Some((
             memory.virtual_address(0, value)? as usize,
             size.size() as u8,
-            effect,
+            action,
         ))
     }))
 }
@@ -166,35 +166,35 @@ fn an_instruction_is_refused_or_decoded_as_iced_x86_does() {
 }
 
 /// Register `n` holds `0x1000 * (n + 1)`, and GS begins at 5 GiB.
-fn touches(bytes: &[u8]) -> Vec<(Effect, usize, u8)> {
+fn touches(bytes: &[u8]) -> Vec<(Action, usize, u8)> {
     let general = core::array::from_fn(|number| 0x1000 * (number + 1));
     let identity = Identity { fs: 0, gs: 5 << 30 };
     let instruction = Instruction::decode(bytes, PC);
     assert_ne!(instruction.kind, Kind::Refused, "{bytes:x?}");
     let operands = instruction.memory.into_iter().flatten();
-    Vec::from_iter(operands.map(|m| (m.effect, m.address(&general, &identity), m.size)))
+    Vec::from_iter(operands.map(|m| (m.action, m.address(&general, &identity), m.size)))
 }
 
 #[test]
 fn operands_have_their_effect_address_and_size() {
     let one = |bytes: &[u8], expected| assert_eq!(touches(bytes), [expected], "{bytes:x?}");
-    one(b"\x8b\x44\x8b\xfc", (Read, 0x4000 + 4 * 0x2000 - 4, 4)); // mov eax, [rbx+4*rcx-4]
-    one(b"\x41\x88\x00", (Write, 0x9000, 1)); // mov [r8], al
-    one(b"\x0f\xb7\x07", (Read, 0x8000, 2)); // movzx eax, word [rdi]
-    one(b"\x48\xff\x05\x10\0\0\0", (Update, PC + 7 + 0x10, 8)); // inc qword [rip+16]
-    one(b"\xf0\xff\x07", (LockedUpdate, 0x8000, 4)); // lock inc dword [rdi]
-    one(b"\x87\x07", (LockedUpdate, 0x8000, 4)); // xchg [rdi], eax
-    one(b"\xf0\x0f\xb0\x0f", (LockedUpdate, 0x8000, 1)); // lock cmpxchg [rdi], cl
-    one(b"\xf0\x48\x0f\xc7\x0f", (LockedUpdate, 0x8000, 16)); // lock cmpxchg16b [rdi]
-    one(b"\x0f\xc1\x07", (Update, 0x8000, 4)); // xadd [rdi], eax
-    one(b"\x83\x3f\x00", (Read, 0x8000, 4)); // cmp dword [rdi], 0
-    one(b"\x0f\x94\x07", (Write, 0x8000, 1)); // sete [rdi]
-    one(b"\xff\x17", (Read, 0x8000, 8)); // call [rdi]
-    one(b"\xff\x37", (Read, 0x8000, 8)); // push [rdi]
-    one(b"\x65\x8b\x04\x25\x08\0\0\0", (Read, (5 << 30) + 8, 4)); // mov eax, gs:[8]
-    one(b"\x48\x0f\xab\x07", (Update, 0x8000 + 0x1000 / 8, 8)); // bts [rdi], rax
-    one(b"\xf3\x48\xab", (Write, 0x8000, 8)); // rep stosq
-    let copy = [(Write, 0x8000, 1), (Read, 0x7000, 1)];
+    one(b"\x8b\x44\x8b\xfc", (Reads, 0x4000 + 4 * 0x2000 - 4, 4)); // mov eax, [rbx+4*rcx-4]
+    one(b"\x41\x88\x00", (Writes, 0x9000, 1)); // mov [r8], al
+    one(b"\x0f\xb7\x07", (Reads, 0x8000, 2)); // movzx eax, word [rdi]
+    one(b"\x48\xff\x05\x10\0\0\0", (Updates, PC + 7 + 0x10, 8)); // inc qword [rip+16]
+    one(b"\xf0\xff\x07", (UpdatesAtomically, 0x8000, 4)); // lock inc dword [rdi]
+    one(b"\x87\x07", (UpdatesAtomically, 0x8000, 4)); // xchg [rdi], eax
+    one(b"\xf0\x0f\xb0\x0f", (UpdatesAtomically, 0x8000, 1)); // lock cmpxchg [rdi], cl
+    one(b"\xf0\x48\x0f\xc7\x0f", (UpdatesAtomically, 0x8000, 16)); // lock cmpxchg16b [rdi]
+    one(b"\x0f\xc1\x07", (Updates, 0x8000, 4)); // xadd [rdi], eax
+    one(b"\x83\x3f\x00", (Reads, 0x8000, 4)); // cmp dword [rdi], 0
+    one(b"\x0f\x94\x07", (Writes, 0x8000, 1)); // sete [rdi]
+    one(b"\xff\x17", (Reads, 0x8000, 8)); // call [rdi]
+    one(b"\xff\x37", (Reads, 0x8000, 8)); // push [rdi]
+    one(b"\x65\x8b\x04\x25\x08\0\0\0", (Reads, (5 << 30) + 8, 4)); // mov eax, gs:[8]
+    one(b"\x48\x0f\xab\x07", (Updates, 0x8000 + 0x1000 / 8, 8)); // bts [rdi], rax
+    one(b"\xf3\x48\xab", (Writes, 0x8000, 8)); // rep stosq
+    let copy = [(Writes, 0x8000, 1), (Reads, 0x7000, 1)];
     assert_eq!(touches(b"\xf3\xa4"), copy); // rep movsb
     assert_eq!(touches(b"\x48\x8d\x07"), []); // lea rax, [rdi]
     assert_eq!(touches(b"\x0f\x1f\x40\x00"), []); // nop dword [rax]

@@ -1,4 +1,4 @@
-//! What the sides did in one schedule, and which of it conflicts.
+//! The log of what the sides did in one schedule, and which of it conflicts.
 //!
 //! Two accesses conflict when they come from different sides, overlap, and one of them writes.
 //! Freeing a block counts as writing all of it. Any two accesses to devices conflict, since a read
@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use kharness_protocol::event::Action;
 
-use super::list::List;
+use super::{List, SIDES};
 use crate::base::arena::{self, Region};
 use crate::base::table::Table;
 
@@ -18,7 +18,8 @@ pub const NO_CALL: u32 = u32::MAX;
 /// The location of every port and device register.
 pub const DEVICES: usize = usize::MAX - 63;
 
-#[derive(Clone, Copy)]
+/// One access, or a wait or a preemption.
+#[derive(Clone, Copy, Debug)]
 pub struct Entry {
     /// The address that the side used, which is compared with freed blocks.
     pub address: usize,
@@ -26,8 +27,8 @@ pub struct Entry {
     pub location: usize,
     /// 0 for what is no access.
     pub size: u32,
-    /// The index of the instruction's site.
-    pub site: u32,
+    /// The indices of its instruction, and of the innermost call around that.
+    pub instruction: u32,
     pub call: u32,
     pub side: u8,
     pub action: Action,
@@ -54,11 +55,11 @@ struct Free {
 /// For each side, the bytes of one word that it has touched and those that it has written.
 #[derive(Clone, Copy, Default)]
 struct Word {
-    touched: [u8; 2],
-    written: [u8; 2],
+    touched: [u8; SIDES],
+    written: [u8; SIDES],
 }
 
-pub struct Trace {
+pub struct Log {
     pub entries: List<Entry>,
     pub calls: List<Call>,
     frees: List<Free>,
@@ -101,7 +102,7 @@ impl Entry {
     }
 }
 
-impl Trace {
+impl Log {
     pub fn new(mut region: Region) -> Self {
         let size = region.len();
         Self {
@@ -166,11 +167,12 @@ impl Trace {
         if entry.action == Action::Frees {
             return self.entries.iter().any(meets);
         }
-        let other = usize::from(1 - entry.side);
         let clashes = |(key, bytes): (u64, u8)| {
-            let clash = |word: &Word| match entry.changes_something() {
-                false => word.written[other] & bytes != 0,
-                true => word.touched[other] & bytes != 0,
+            let clash = |word: &Word| {
+                let masks = [word.written, word.touched][usize::from(entry.changes_something())];
+                (0..)
+                    .zip(masks)
+                    .any(|(side, mask)| side != entry.side && mask & bytes != 0)
             };
             self.words.find(key, clash).is_some()
         };

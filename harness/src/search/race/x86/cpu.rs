@@ -3,7 +3,11 @@
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
 
-use x86_64::instructions::segmentation::{CS, Segment};
+use x86_64::VirtAddr;
+use x86_64::instructions::segmentation::{CS, SS, Segment};
+use x86_64::instructions::tables::{DescriptorTablePointer, lidt, sidt};
+use x86_64::registers::model_specific::{FsBase, GsBase};
+use x86_64::structures::idt::{Entry, HandlerFunc};
 
 use crate::base::arena::Region;
 
@@ -14,8 +18,7 @@ pub const RCX: usize = 1;
 pub const RSI: usize = 6;
 pub const RDI: usize = 7;
 
-const FS_BASE: u32 = 0xc000_0100;
-const GS_BASE: u32 = 0xc000_0101;
+type Gate = Entry<HandlerFunc>;
 
 /// A stopped side. It lies on the side's stack, where the trap left it.
 #[repr(C)]
@@ -36,13 +39,11 @@ impl Registers {
     /// Nothing else uses the stack, and `top` is aligned to 16.
     #[inline]
     pub unsafe fn for_call(top: usize, entry: usize, arguments: [usize; 2]) -> *mut Self {
-        let (cs, ss): (usize, usize);
+        let (cs, ss) = (CS::get_reg().0.into(), SS::get_reg().0.into());
         let rsp = top - size_of::<usize>();
         let registers = (rsp - size_of::<Self>()) as *mut Self;
-        // SAFETY: reading selectors has no effect, and the caller vouches for the stack.
+        // SAFETY: all of it lies at the top of the stack, which nothing else uses.
         unsafe {
-            asm!("mov {:e}, cs", "mov {:e}, ss", out(reg) cs, out(reg) ss,
-                options(nomem, nostack, preserves_flags));
             // Word by word, because `memset` is slow under emulation. The zero return address and
             // frame pointer end a backtrace.
             (rsp as *mut usize).write_volatile(0);
@@ -64,7 +65,7 @@ static STEPPER: AtomicUsize = AtomicUsize::new(0);
 /// Resumes a side until its next debug trap, and gives its new registers.
 ///
 /// # Safety
-/// [`Gates::load`] is in force on this CPU, interrupts are off, and no other CPU is stepping.
+/// [`Idt::load`] is in force on this CPU, interrupts are off, and no other CPU is stepping.
 #[unsafe(naked)]
 pub unsafe extern "sysv64" fn step(registers: *mut Registers) -> *mut Registers {
     naked_asm!(
@@ -117,73 +118,75 @@ unsafe extern "sysv64" fn skip_read() {
     naked_asm!("pop rax", "add qword ptr [rsp], 3", "mov rax, -1", "iretq")
 }
 
-/// An interrupt gate that leads to `handler`.
+/// Copies `size` bytes with accesses of that size, which a device may require.
+///
+/// # Safety
+/// `from` can be read and `to` can be written. `size` is 1, 2, 4, 8 or 16.
+pub unsafe fn copy(from: usize, to: usize, size: u32) {
+    // SAFETY: it touches only those bytes. Assembly allows an address that is not aligned.
+    unsafe {
+        asm!(
+            "cmp ecx, 2", "jae 2f", "movsb", "jmp 5f",
+            "2: ja 3f", "movsw", "jmp 5f",
+            "3: shr ecx, 3", "jnz 4f", "movsd", "jmp 5f",
+            "4: rep movsq",
+            "5:",
+            inout("rsi") from => _, inout("rdi") to => _, inout("ecx") size => _, options(nostack),
+        );
+    }
+}
+
 #[inline]
-fn gate_to(handler: unsafe extern "sysv64" fn()) -> [u64; 2] {
-    const INTERRUPT_GATE: u64 = 0x8e << 40;
-    let (entry, cs) = (handler as usize as u64, u64::from(CS::get_reg().0));
-    let low = entry & 0xffff | cs << 16 | INTERRUPT_GATE | (entry >> 16) << 48;
-    [low, entry >> 32]
+fn gate_to(handler: unsafe extern "sysv64" fn()) -> Gate {
+    let mut gate = Gate::missing();
+    // SAFETY: both handlers of this file take the frame that their exceptions push.
+    unsafe { gate.set_handler_addr(VirtAddr::new_unsafe(handler as usize as u64)) };
+    gate
 }
 
 /// Where an interrupt descriptor table is.
 #[derive(Clone, Copy)]
-#[repr(C, packed)]
-pub struct Gates {
-    limit: u16,
-    base: *mut [u64; 2],
-}
+pub struct Idt(DescriptorTablePointer);
 
-impl Gates {
+impl Idt {
     /// The room that [`Self::for_stepping`] needs.
-    pub const BYTES: usize = 257 * size_of::<[u64; 2]>();
-
-    #[inline]
-    fn current() -> Self {
-        let mut gates = Self {
-            limit: 0,
-            base: core::ptr::null_mut(),
-        };
-        // SAFETY: it writes only `gates`.
-        unsafe { asm!("sidt [{}]", in(reg) &raw mut gates, options(nostack, preserves_flags)) };
-        gates
-    }
+    pub const BYTES: usize = 257 * size_of::<Gate>();
 
     /// A copy of the kernel's table, with the debug trap led to [`step`].
-    pub fn for_stepping(room: Region<[u64; 2]>) -> Self {
+    pub fn for_stepping(room: Region<Gate>) -> Self {
         const DEBUG: usize = 1;
-        let Self { limit, base } = Self::current();
-        // A kernel that has loaded no table still has the one from real mode.
-        let bytes = if base.is_null() {
-            0
-        } else {
-            usize::from(limit) + 1
-        };
-        let present = bytes / size_of::<[u64; 2]>();
+        let DescriptorTablePointer { limit, base } = sidt();
         for (vector, gate) in room[..256].iter_mut().enumerate() {
+            // A kernel that has loaded no table still has the one from real mode.
+            let is_present =
+                !base.is_null() && (vector + 1) * size_of::<Gate>() - 1 <= limit.into();
             // SAFETY: the CPU's own table is mapped up to its limit.
-            let kernels = (vector < present).then(|| unsafe { base.add(vector).read_unaligned() });
-            gate.write(kernels.unwrap_or_default());
+            let kernels =
+                is_present.then(|| unsafe { base.as_ptr::<Gate>().add(vector).read_unaligned() });
+            gate.write(kernels.unwrap_or(Gate::missing()));
         }
         room[DEBUG].write(gate_to(trap));
-        Self {
-            limit: 256 * size_of::<[u64; 2]>() as u16 - 1,
-            base: room.as_mut_ptr().cast(),
-        }
+        Self(DescriptorTablePointer {
+            limit: 256 * size_of::<Gate>() as u16 - 1,
+            // SAFETY: the address of mapped memory is canonical.
+            base: unsafe { VirtAddr::new_unsafe(room.as_mut_ptr() as u64) },
+        })
     }
 
     pub fn address(&self) -> usize {
-        self.base as usize
+        self.0.base.as_u64() as usize
     }
 
-    /// Reads the word at `address`, or gives `None` if that faults. These gates come from
-    /// [`Self::for_stepping`] and are loaded, and interrupts are off.
+    /// Reads the word at `address`, or gives `None` if that faults. This table comes from
+    /// [`Self::for_stepping`] and is loaded, and interrupts are off.
     #[inline]
     pub fn try_read(&self, address: usize) -> Option<usize> {
         const GENERAL_PROTECTION_AND_PAGE_FAULT: usize = 13;
         // SAFETY: the table has 256 gates. Only the read can fault while two of them are replaced.
         unsafe {
-            let gates = self.base.add(GENERAL_PROTECTION_AND_PAGE_FAULT).cast();
+            let gates = (self.address() as *mut Gate)
+                .add(GENERAL_PROTECTION_AND_PAGE_FAULT)
+                .cast();
             let kernels = core::ptr::replace(gates, [gate_to(skip_read); 2]);
             let word = read_word(address);
             gates.write(kernels);
@@ -197,9 +200,9 @@ impl Gates {
     /// The table stays valid until another is loaded.
     #[inline]
     pub unsafe fn load(&self) -> Self {
-        let former = Self::current();
-        // SAFETY: the caller's promise.
-        unsafe { asm!("lidt [{}]", in(reg) self, options(nostack, preserves_flags)) };
+        let former = Self(sidt());
+        // SAFETY: the caller keeps the table valid.
+        unsafe { lidt(&self.0) };
         former
     }
 }
@@ -207,14 +210,15 @@ impl Gates {
 /// The segment bases through which a kernel finds its per-CPU data and its current task.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Identity {
-    pub fs: usize,
-    pub gs: usize,
+    pub fs: u64,
+    pub gs: u64,
 }
 
 impl Identity {
     #[inline]
     pub fn current() -> Self {
-        let (fs, gs) = (read_msr(FS_BASE), read_msr(GS_BASE));
+        // SAFETY: every x86_64 CPU has both registers.
+        let (fs, gs) = unsafe { (FsBase::MSR.read(), GsBase::MSR.read()) };
         Self { fs, gs }
     }
 
@@ -224,25 +228,14 @@ impl Identity {
     /// Interrupts are off, and no other CPU is using `next`.
     #[inline]
     pub unsafe fn change_to(self, next: Self) {
-        for (msr, old, new) in [(FS_BASE, self.fs, next.fs), (GS_BASE, self.gs, next.gs)] {
+        for (mut msr, old, new) in [
+            (FsBase::MSR, self.fs, next.fs),
+            (GsBase::MSR, self.gs, next.gs),
+        ] {
             if old != new {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    asm!("wrmsr", in("ecx") msr, in("eax") new as u32, in("edx") (new >> 32) as u32,
-                        options(nostack, preserves_flags));
-                }
+                // SAFETY: no handler can see a half-changed identity, and no other CPU has it.
+                unsafe { msr.write(new) };
             }
         }
     }
-}
-
-#[inline]
-fn read_msr(msr: u32) -> usize {
-    let (low, high): (u32, u32);
-    // SAFETY: every x86_64 CPU has the registers that this module names.
-    unsafe {
-        asm!("rdmsr", in("ecx") msr, out("eax") low, out("edx") high,
-            options(nomem, nostack, preserves_flags));
-    }
-    (high as usize) << 32 | low as usize
 }

@@ -1,14 +1,14 @@
 //! Tells a side that waits from one that works.
 //!
+//! A *lap* is one round of a loop, and ends with a backward jump. A *pause* is a spin hint.
+//!
 //! A loop waits if a lap leaves the registers and memory as it found them: nothing but the other
 //! side can end it then. That is a proof, and needs no `pause`. A loop that counts its laps never
 //! repeats itself, and may give up in the end. It is followed for [`SPIN_STEPS`] once. If it has not
-//! ended by then, it is from then on taken to wait after [`PATIENCE`] pauses.
-//!
-//! Times are counted in steps, from the start of the search.
+//! ended by then, it is from then on taken to wait after [`LONG_SPIN_PAUSES`] pauses.
 
 /// How many pauses in a row make a long spin.
-pub const PATIENCE: u32 = 128;
+pub const LONG_SPIN_PAUSES: u32 = 128;
 
 /// After this many laps of a loop that pauses, an access that only repeats itself is not recorded.
 pub const RECORDED_LAPS: u32 = 16;
@@ -16,6 +16,7 @@ pub const RECORDED_LAPS: u32 = 16;
 /// For how many instructions a long spin is followed before it is taken to be endless.
 pub const SPIN_STEPS: u64 = 100_000;
 
+/// Adds `value` to a hash.
 #[inline(always)]
 pub fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -25,8 +26,8 @@ pub fn mix(hash: u64, value: u64) -> u64 {
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
     pub time: u64,
-    /// How many preemption points had been collected.
-    pub points: usize,
+    /// How many candidates had been collected.
+    pub candidates: usize,
 }
 
 /// What a backward jump saw the last time that it was taken.
@@ -65,7 +66,8 @@ pub struct Wait {
     pub writes: u32,
 }
 
-pub enum Verdict {
+/// What the end of a lap shows.
+pub enum LapEnd {
     Working,
     /// The registers repeat, but what the lap wrote is not known to. It began at that moment.
     Suspect(Moment),
@@ -75,15 +77,15 @@ pub enum Verdict {
 impl Lap {
     /// Ends a lap at `now`, in a turn that began at the time `turn`.
     #[inline]
-    pub fn end(&mut self, now: Moment, turn: u64, registers: u64, writes: Writes) -> Verdict {
+    pub fn end(&mut self, now: Moment, turn: u64, registers: u64, writes: Writes) -> LapEnd {
         let effect = writes.sum.wrapping_sub(self.writes.sum);
         let repeats = self.ended.time >= turn && self.registers == registers;
         let verdict = if !repeats {
-            Verdict::Working
+            LapEnd::Working
         } else if effect != 0 && effect != self.effect {
-            Verdict::Suspect(self.ended)
+            LapEnd::Suspect(self.ended)
         } else {
-            Verdict::Waiting(Wait {
+            LapEnd::Waiting(Wait {
                 since: self.ended,
                 state: Some(mix(registers, effect)),
                 writes: writes.count.wrapping_sub(self.writes.count),
