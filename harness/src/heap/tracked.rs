@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Allocator, allocate, free, reallocate};
 use crate::ENABLED;
+use crate::base::race_markers::HeapCall;
 use crate::detect::red_zones;
 use crate::test::registry;
 
@@ -50,6 +51,8 @@ impl<A> Tracked<A> {
     /// Keeps the quarantine from calling the allocator at an address that it has been moved from.
     #[inline(always)]
     fn notice_move(&self) {
+        // A race search must not take this for the sides' own shared memory or first-use code.
+        let _call = HeapCall::allocating();
         let address = (&raw const self.allocator).addr();
         for known in &self.known_address {
             if known.load(Ordering::Relaxed) != address {
