@@ -5,7 +5,7 @@ use core::cell::UnsafeCell;
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
-use kharness_protocol::event::INCOMPLETE;
+use kharness_protocol::event::{INCOMPLETE, NoteKind};
 use kharness_protocol::trail::RACE_KIND;
 
 use super::report;
@@ -211,7 +211,7 @@ impl Passes<Race<'_>> {
     fn report_incomplete(&self, why: Arguments) {
         let text = format_args!("{INCOMPLETE} search: {why}");
         match self.limits.allows_incomplete {
-            true => self.source.say(Bucket::Passed, text),
+            true => _ = Note::open(NoteKind::Warning, self.source.place).text(text),
             false => self.source.fail(format_args!(
                 "{text}, or accept the gap with `race::Explorer::allow_incomplete`"
             )),
