@@ -39,7 +39,7 @@ impl Registers {
     /// Nothing else uses the stack, and `top` is aligned to 16.
     #[inline]
     pub unsafe fn for_call(top: usize, entry: usize, arguments: [usize; 2]) -> *mut Self {
-        let (cs, ss) = (CS::get_reg().0.into(), SS::get_reg().0.into());
+        let (cs, ss) = (CS::get_reg().0.into(), stack_selector());
         let rsp = top - size_of::<usize>();
         let registers = (rsp - size_of::<Self>()) as *mut Self;
         // SAFETY: all of it lies at the top of the stack, which nothing else uses.
@@ -57,6 +57,18 @@ impl Registers {
         }
         registers
     }
+}
+
+/// The stack segment's selector. Long mode ignores it until `iretq`, so many kernels keep their
+/// loader's, which their own GDT lacks. Then this gives the null selector, which ring 0 may use.
+#[inline]
+fn stack_selector() -> usize {
+    let mut selector = usize::from(SS::get_reg().0);
+    // SAFETY: `verw` only tests a selector, and never faults.
+    unsafe {
+        asm!("verw {0:x}", "cmovnz {0}, {1}", inout(reg) selector, in(reg) 0usize, options(nomem, nostack));
+    }
+    selector
 }
 
 /// The stack pointer of whoever is inside [`step`].
@@ -106,16 +118,17 @@ unsafe extern "sysv64" fn trap() {
     )
 }
 
-/// Reads a word. [`skip_read`] relies on the read's three bytes.
+/// Reads a word, with nothing on its stack but the return address.
 #[unsafe(naked)]
 unsafe extern "sysv64" fn read_word(address: usize) -> usize {
     naked_asm!("mov rax, [rdi]", "ret")
 }
 
-/// The handler of a fault in [`read_word`], which then gives all ones.
+/// The handler of a fault in [`read_word`], which then gives all ones. It takes the stack pointer
+/// from the exception's frame, since `iretq` may refuse the kernel's stack selector.
 #[unsafe(naked)]
 unsafe extern "sysv64" fn skip_read() {
-    naked_asm!("pop rax", "add qword ptr [rsp], 3", "mov rax, -1", "iretq")
+    naked_asm!("mov rsp, [rsp + 4 * 8]", "mov rax, -1", "ret")
 }
 
 /// Copies `size` bytes with accesses of that size, which a device may require.
