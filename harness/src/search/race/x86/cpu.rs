@@ -1,6 +1,7 @@
 //! Single-stepping on x86_64: the trap flag, the debug trap, and what tells one CPU from another.
 
 use core::arch::{asm, naked_asm};
+use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicUsize;
 
 use x86_64::VirtAddr;
@@ -9,6 +10,7 @@ use x86_64::instructions::tables::{DescriptorTablePointer, lidt, sidt};
 use x86_64::registers::model_specific::{FsBase, GsBase};
 use x86_64::structures::idt::{Entry, HandlerFunc};
 
+use crate::base::arch::InterruptsOff;
 use crate::base::arena::Region;
 
 pub const TRAP_FLAG: usize = 1 << 8;
@@ -169,21 +171,47 @@ impl Idt {
     pub fn for_stepping(room: Region<Gate>) -> Self {
         const DEBUG: usize = 1;
         let DescriptorTablePointer { limit, base } = sidt();
-        for (vector, gate) in room[..256].iter_mut().enumerate() {
-            // A kernel that has loaded no table still has the one from real mode.
-            let is_present =
-                !base.is_null() && (vector + 1) * size_of::<Gate>() - 1 <= limit.into();
-            // SAFETY: the CPU's own table is mapped up to its limit.
-            let kernels =
-                is_present.then(|| unsafe { base.as_ptr::<Gate>().add(vector).read_unaligned() });
-            gate.write(kernels.unwrap_or(Gate::missing()));
-        }
-        room[DEBUG].write(gate_to(trap));
-        Self(DescriptorTablePointer {
+        let (room, start) = (
+            room[..256].as_mut_ptr().cast::<Gate>(),
+            base.as_u64() as usize,
+        );
+        let count = ((usize::from(limit) + 1) / size_of::<Gate>()).min(256);
+        let ours = Self(DescriptorTablePointer {
             limit: 256 * size_of::<Gate>() as u16 - 1,
-            // SAFETY: the address of mapped memory is canonical.
-            base: unsafe { VirtAddr::new_unsafe(room.as_mut_ptr() as u64) },
-        })
+            base: VirtAddr::from_ptr(room),
+        });
+        // A kernel that has loaded no table has the one from real mode, or the firmware's, which
+        // it may no longer map.
+        let last = start + (count * size_of::<Gate>()).saturating_sub(size_of::<usize>());
+        let is_mapped = || {
+            [start, last]
+                .iter()
+                .all(|&word| ours.try_read(word).is_some())
+        };
+        let count = if start != 0 && ours.while_loaded(is_mapped) {
+            count
+        } else {
+            0
+        };
+        // SAFETY: `room` has 256 gates, and the first `count` of the kernel's are mapped.
+        unsafe {
+            let kernels = |vector| (start as *const Gate).add(vector).read_unaligned();
+            (0..count).for_each(|vector| room.add(vector).write(kernels(vector)));
+            (count..256).for_each(|vector| room.add(vector).write(Gate::missing()));
+            room.add(DEBUG).write(gate_to(trap));
+        }
+        ours
+    }
+
+    /// Runs `work` with interrupts off, and with this table from [`Self::for_stepping`] loaded.
+    pub fn while_loaded<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _off = InterruptsOff::new();
+        // SAFETY: the table lies in the arena, and the kernel's is put back below.
+        let kernels = unsafe { self.load() };
+        let result = work();
+        // SAFETY: it is the table that the kernel had loaded.
+        unsafe { kernels.load() };
+        result
     }
 
     pub fn address(&self) -> usize {
@@ -200,7 +228,7 @@ impl Idt {
             let gates = (self.address() as *mut Gate)
                 .add(GENERAL_PROTECTION_AND_PAGE_FAULT)
                 .cast();
-            let kernels = core::ptr::replace(gates, [gate_to(skip_read); 2]);
+            let kernels = core::ptr::replace(gates, MaybeUninit::new([gate_to(skip_read); 2]));
             let word = read_word(address);
             gates.write(kernels);
             (word != usize::MAX).then_some(word)

@@ -6,7 +6,6 @@
 //! The tables hold physical addresses. A *window* is the mapping through which the kernel reaches
 //! them. No hook names it, so the first search of a boot tries the usual ones.
 
-use x86_64::instructions::interrupts;
 use x86_64::registers::control::{Cr3, Cr4, Cr4Flags};
 use x86_64::registers::model_specific::{ApicBase, Msr};
 use x86_64::structures::paging::PageTableFlags as Flags;
@@ -148,15 +147,7 @@ impl Layout {
                 _ = (layout.ranges).push((base, mask & FRAME_BITS, is_uncached(base)));
             }
         }
-        layout.window = interrupts::without_interrupts(|| {
-            // SAFETY: the table outlives this block, which puts the kernel's back.
-            unsafe {
-                let kernels = idt.load();
-                let window = layout.find_window(idt);
-                kernels.load();
-                window
-            }
-        });
+        layout.window = idt.while_loaded(|| layout.find_window(idt));
         layout
     }
 
