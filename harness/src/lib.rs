@@ -75,7 +75,7 @@ pub use test::remote;
 /// are neither counted nor failed.
 pub mod fault {
     pub use crate::detect::faults::{FRAMES, HEAP, MAPPING, Options, Site, USER_COPY};
-    pub use crate::search::sweep::sweep;
+    pub use crate::search::sweep::{Sweep, sweep};
 }
 
 /// Leak accounting by identity: what a test acquires, it must release.
@@ -97,13 +97,13 @@ pub mod fault {
 /// }
 /// ```
 pub mod ledger {
+    pub use crate::detect::leaks::FRAMES;
     pub use crate::detect::leaks::declared::{expect_leak, ignore_leaks};
     pub use crate::detect::leaks::quota::{QUOTA, Quota};
-    pub use crate::detect::leaks::{FRAMES, THREADS};
     pub use crate::detect::red_zones::settle;
     pub use crate::heap::Tracked;
     pub use crate::test::permanent::permanent;
-    pub use crate::test::records::Ledger;
+    pub use crate::test::records::{Ledger, THREADS};
 }
 
 /// The kernel's log during a run.

@@ -23,6 +23,14 @@ pub const WORKLOADS: &[Workload] = &[
         ..RATIOS
     },
     Workload {
+        name: "heap/infallible",
+        title: "A sweep past 100 allocations that cannot fail",
+        goal: "under a second",
+        sides: || Ok(vec![HEAP.one_test("past_infallible_allocations")?]),
+        conclude: |sides| format!("{:.2} s", sides[0].median),
+        ..RATIOS
+    },
+    Workload {
         name: "heap/tracking",
         title: "An allocation and its free",
         goal: "tracked at most 4 times untracked",

@@ -195,6 +195,9 @@ pub enum Part<'a> {
     },
     /// More of its text, by number.
     Phrase(crate::phrase::Phrase),
+    /// Ends a note that is shown only if no earlier such note of its test has its place.
+    /// Since version 2.
+    OncePerPlace,
 }
 
 /// What a side of a race does in one step.

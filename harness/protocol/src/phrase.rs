@@ -50,4 +50,6 @@ phrases! {
     ThreadsLeft => " thread(s) left running, the first with id ",
     NeverFired => " fault never fired: it was armed for call ",
     RestoreState => " at the end: restore it on every path, or the next test would run with it",
+    InfallibleInSweep => "an infallible allocation, which panics when memory runs out: use a fallible one, such as `try_reserve`, or `fault::Sweep::new().allow_infallible()`",
+    InfallibleAllowed => "an infallible allocation, which this sweep allows",
 }

@@ -30,7 +30,8 @@ pub const MOST_NUMBERS: usize = 16;
 /// The breadcrumb's length.
 pub const BREADCRUMB_WORDS: usize = 3 + MOST_NUMBERS;
 
-/// The kind of a sweep. One number names its [`Round`].
+/// The kind of a sweep. One number names its [`Round`]. With a second number, the round is the
+/// closure's first run on a fresh kernel.
 pub const REPLAY_KIND: u8 = b's';
 /// The kind of a race search. Its rounds are schedules, which hold for one image's code only.
 pub const RACE_KIND: u8 = b'r';
@@ -48,7 +49,7 @@ pub fn payload(kind: u8, search: u32, numbers: &[u32]) -> impl fmt::Display {
 
 /// Round 0 fails nothing. After it, odd rounds fail one call alone, and even rounds fail the same
 /// call and every later one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Round(pub u32);
 
 impl Round {
@@ -70,15 +71,22 @@ impl Round {
     }
 }
 
-impl fmt::Display for Round {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "in round {} of this sweep, which fails ", self.0)?;
-        match self {
-            Self(0) => f.write_str("no call"),
-            _ if self.is_alone() => write!(f, "call {} alone", self.call()),
-            _ => write!(f, "call {} and all after it", self.call()),
-        }
-    }
+/// Says what the round of a sweep with these `numbers` does.
+pub fn describe_round(numbers: &[u32]) -> impl fmt::Display {
+    let round = Round(numbers.first().copied().unwrap_or(0));
+    fmt::from_fn(move |f| {
+        write!(f, "in round {} of this sweep, which fails ", round.0)?;
+        match round {
+            Round(0) => f.write_str("no call"),
+            _ if round.is_alone() => write!(f, "call {} alone", round.call()),
+            _ => write!(f, "call {} and all after it", round.call()),
+        }?;
+        f.write_str(if numbers.len() > 1 {
+            ", in the first run on a fresh kernel"
+        } else {
+            ""
+        })
+    })
 }
 
 /// Says that the call with this number, at this site, was made to fail.

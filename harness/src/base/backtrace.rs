@@ -42,6 +42,13 @@ impl StackWalk {
         }
     }
 
+    /// A hash of what a [`Backtrace`] would keep.
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        let mix = |hash: u64, address| (hash ^ address as u64).wrapping_mul(0x100_0000_01b3);
+        self.take(DEPTH).fold(0, mix)
+    }
+
     /// Begins at an interrupted frame, which may lie on another stack.
     pub fn from_frame(frame: usize) -> Self {
         let below = frame.wrapping_sub(1);

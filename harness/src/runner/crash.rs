@@ -1,6 +1,5 @@
 //! Reports panics and CPU faults. The report needs nothing that may be broken, and never returns.
 
-use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 
 use kharness_protocol::event::{Cause, NoteKind};
@@ -8,6 +7,7 @@ use kharness_protocol::event::{Cause, NoteKind};
 use crate::base::backtrace::{FATAL_DEPTH, StackWalk};
 use crate::detect::{All, Crash, Detector};
 use crate::search::rounds::explain_crash;
+use crate::search::sweep::infallible;
 use crate::test::phase::Phase;
 use crate::test::report::{self, Note, Phrase, Place};
 use crate::test::{halt, platform};
@@ -52,6 +52,9 @@ pub fn on_fault(fault: Fault) {
 fn report_panic(info: &PanicInfo) -> ! {
     // SAFETY: this function ends with `finish`.
     let first = unsafe { halt::begin() };
+    if first && !is_panic_expected() {
+        infallible::on_panic(info);
+    }
     let place = info.location().map_or(Place::UNKNOWN, Place::from);
     let mut note = Note::open(NoteKind::Panic, place);
     // Formatting the message may be what panicked.
@@ -69,7 +72,7 @@ fn report_panic(info: &PanicInfo) -> ! {
             halt::finish(Cause::PanicInBody);
         }
     }
-    explain_crash(match is_allocation_failure(info) {
+    explain_crash(match halt::is_out_of_memory(info) {
         true => Crash::OutOfMemory,
         false => Crash::Other,
     });
@@ -98,22 +101,4 @@ fn is_panic_expected() -> bool {
     Phase::BodyThatShouldPanic.is_current()
         && !platform::in_interrupt()
         && super::RUNNER_TASK.get() == Some(&platform::current_task())
-}
-
-/// Whether this is the panic that `alloc` raises when an infallible allocation fails.
-fn is_allocation_failure(info: &PanicInfo) -> bool {
-    struct Opening(bool);
-
-    impl Write for Opening {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            const OPENING: &str = "memory allocation of ";
-            // `starts_with` would link `memcmp` into a microcontroller.
-            self.0 = text.bytes().take(OPENING.len()).eq(OPENING.bytes());
-            Err(fmt::Error)
-        }
-    }
-
-    let mut opening = Opening(false);
-    _ = write!(opening, "{}", info.message());
-    opening.0
 }

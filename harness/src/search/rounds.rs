@@ -39,7 +39,6 @@ pub enum Wanted {
     /// The one round with these numbers.
     Round(Numbers),
     /// Those that were left when it gave this state to [`Search::restart`].
-    #[allow(dead_code, reason = "only a race search restarts")]
     Rest(&'static [u8]),
 }
 
@@ -90,13 +89,10 @@ impl Search {
         }
     }
 
-    /// Starts the test again on a fresh kernel, where this search gets `state` back, of up to 124
-    /// bytes. Returns only if no host is attached.
+    /// See [`restart`].
     #[allow(dead_code, reason = "only a race search restarts")]
     pub fn restart(&self, state: &[u8]) {
-        let ordinal = self.ordinal.to_le_bytes();
-        let bytes = ordinal.iter().chain(state).copied();
-        fresh_kernel::restart(&heapless::Vec::<u8, MAX_STATE>::from_iter(bytes));
+        restart(state);
     }
 
     /// Runs `body` as the round with these `numbers`, then its deferred actions and the detectors'
@@ -139,6 +135,14 @@ impl Drop for Search {
     fn drop(&mut self) {
         *RUNNING.lock() = None;
     }
+}
+
+/// Starts the test again on a fresh kernel, where the running search gets `state` back, of up to 120
+/// bytes. Returns only if no host is attached.
+pub fn restart(state: &[u8]) {
+    let ordinal = SEARCHES.load(Ordering::Relaxed).to_le_bytes();
+    let bytes = ordinal.iter().chain(state).copied();
+    fresh_kernel::restart(&heapless::Vec::<u8, MAX_STATE>::from_iter(bytes));
 }
 
 /// Says which round is running, if one is.

@@ -1,5 +1,7 @@
 //! Ends a boot in the middle of a test. It needs nothing that the crash may have broken.
 
+use core::fmt::Write;
+use core::panic::PanicInfo;
 use core::sync::atomic::{AtomicU8, Ordering};
 
 use kharness_protocol::event::Cause;
@@ -37,6 +39,19 @@ pub fn describe_place() {
         Note::context().say(Phrase::OnCpu).number(cpu);
     }
     phase::describe();
+}
+
+/// Whether this is the panic that follows when an allocation that cannot fail has failed. `alloc`
+/// raises it, or the kernel's own handler, which shows the layout.
+pub fn is_out_of_memory(info: &PanicInfo) -> bool {
+    let mut opening = heapless::Vec::<u8, 80>::new();
+    _ = write!(opening, "{}", info.message());
+    // `contains` would link a searcher of 1 KiB into a microcontroller.
+    let has = |words: &str| {
+        (opening.windows(words.len())).any(|part| part.iter().copied().eq(words.bytes()))
+    };
+    // `AllocError` is in the error of `try_reserve`, which a test may have asserted on.
+    has("memory allocation of ") || has("Layout { size") && !has("AllocError")
 }
 
 /// Tells the host why the boot is over, and halts.

@@ -2,7 +2,7 @@
 //! was last made to fail.
 
 use kharness_protocol::event::Part;
-use kharness_protocol::trail::{self, RACE_KIND, REPLAY_KIND, Round};
+use kharness_protocol::trail::{self, RACE_KIND, REPLAY_KIND};
 use object::{Object, ObjectSymbol};
 
 use super::note::Note;
@@ -35,7 +35,7 @@ fn round(breadcrumb: &[u64]) -> Option<Note> {
     let exact_code = kind as u8 == RACE_KIND;
     let mut note = Note::problem(&match exact_code {
         true => "in a schedule of this race search".to_owned(),
-        false => Round(*numbers.first()?).to_string(),
+        false => trail::describe_round(&numbers).to_string(),
     });
     let payload = &trail::payload(kind as u8, search as u32, &numbers).to_string();
     let replay = Part::Replay {

@@ -19,6 +19,8 @@ pub struct Note {
     pub place: Option<Place>,
     /// Its contents, in order.
     pub pieces: Vec<NotePiece>,
+    /// Whether it is left out if an earlier such note of its test has its place.
+    pub is_once_per_place: bool,
 }
 
 /// A part of a [`Note`]. Addresses are as linked.
@@ -48,6 +50,7 @@ impl Note {
             kind,
             place: None,
             pieces: Vec::new(),
+            is_once_per_place: false,
         };
         note.add(Part::Text(text), 0);
         note
@@ -80,6 +83,7 @@ impl Note {
                 clipped.push(text.as_bytes());
                 self.pieces.push(NotePiece::Text(clipped));
             }
+            (Part::OncePerPlace, _) => self.is_once_per_place = true,
             (Part::Phrase(phrase), _) => self.add(Part::Text(phrase.text()), slide),
             (Part::Frames(frames), _) => self.add_frames(&frames, slide),
             (
@@ -127,6 +131,15 @@ impl Note {
             }
             _ => self.pieces.push(NotePiece::Frames(linked.collect())),
         }
+    }
+
+    /// Whether `earlier` has said the same, of the same backtrace.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        let last = (self.pieces.last(), earlier.pieces.last());
+        self.is_once_per_place
+            && earlier.is_once_per_place
+            && self.kind == earlier.kind
+            && matches!(last, (Some(NotePiece::Frames(a)), Some(NotePiece::Frames(b))) if a == b)
     }
 
     /// Whether its first words hold `wanted`.

@@ -127,10 +127,15 @@ impl<'a> Outcomes<'a> {
         let test: &Test = &self.renderer.kernel.tests[index as usize];
         let mut outcome = Outcome::new(&test.name, test.category, status);
         let mut replay = None;
-        let notes = evidence.notes.into_iter();
-        outcome.findings = notes
-            .map(|n| self.renderer.finding(n, Some(test), &mut replay))
-            .collect();
+        let mut places = HashSet::new();
+        for note in evidence.notes {
+            let (is_once_per_place, is_red) = (note.is_once_per_place, note.is_red());
+            let finding = self.renderer.finding(note, Some(test), &mut replay);
+            let place = finding.place.as_ref().filter(|_| is_once_per_place);
+            if place.is_none_or(|place| places.insert((place.file.clone(), place.line, is_red))) {
+                outcome.findings.push(finding);
+            }
+        }
         outcome.log = evidence.log.take();
         outcome.place = Some(self.renderer.place_of(test));
         if status.is_red() || status == Status::Flaky {

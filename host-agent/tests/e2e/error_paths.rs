@@ -42,12 +42,9 @@ fn faults_count_exactly_and_mistakes_fail() {
         .says("would never end");
     run.test("sweeps_calls_that_grow::fewer")
         .is("passed")
-        .says("some were never failed");
+        .says("5 call(s) of the first run were failed too");
     let infallible = run.test("sweeps_an_infallible_allocation");
-    infallible
-        .is("panicked")
-        .says("infallible allocation")
-        .says("round 3");
+    infallible.is("failed").says("infallible allocation");
     infallible.points_at(FAULTS, "at: the infallible allocation");
 }
 
@@ -75,6 +72,79 @@ fn a_sweeps_rerun_command_runs_just_its_round() {
     replay("s1-3").exits(0).says("replayed round 3 only");
     replay("s1-99").exits(1).says("no longer has a round 99");
     replay("s2-1").exits(1).says("never reached");
+}
+
+#[test]
+fn a_sweep_reaches_the_end_of_real_code() {
+    const FILE: &str = "kernel-example/trials/src/sweeps.rs";
+    let run = trial("sweeps", &[]);
+    for test in [
+        "goes_on_past_them::planted",
+        "follows_a_sweep_that_restarted",
+        "follows_a_new_thread::planted",
+        "reaches_a_worker::planted",
+        "fails_a_first_use::planted",
+        "fails_a_first_use::as_many",
+    ] {
+        run.test(test)
+            .is("leaked")
+            .points_at(FILE, "at: the block that leaks");
+    }
+    for (test, status, text) in [
+        (
+            "lists_infallible_allocations",
+            "failed",
+            "allow_infallible()",
+        ),
+        (
+            "goes_on_past_them::twin",
+            "passed",
+            "252 round(s) ended at an allocation",
+        ),
+        ("allows_no_other_panic", "panicked", "AllocError"),
+        ("fails_a_check_before_the_panic", "failed", "check failed"),
+        ("chooses_its_sites", "passed", "1 call(s) of other sites"),
+        (
+            "chooses_its_sites",
+            "passed",
+            "1 call(s) inside `permanent`",
+        ),
+        ("follows_a_new_thread::twin", "passed", "swept"),
+        (
+            "reaches_a_worker::left_out",
+            "passed",
+            "2 call(s) of other tasks",
+        ),
+        ("reaches_a_worker::twin", "passed", "swept 3 fallible"),
+        (
+            "fails_a_first_use::twin",
+            "passed",
+            "2 call(s) of the first run",
+        ),
+    ] {
+        run.test(test).is(status).says(text);
+    }
+    for (test, places) in [
+        ("lists_infallible_allocations", 1),
+        ("goes_on_past_them::twin", 2),
+    ] {
+        let test = run.test(test);
+        test.points_at(FILE, "at: the infallible allocation");
+        assert_eq!(
+            test.findings().matches("an infallible allocation").count(),
+            places,
+            "{run}"
+        );
+    }
+    let first_use = run.test("fails_a_first_use::planted");
+    let command = first_use.says("/any/s1-3.1").json["rerun"]
+        .as_str()
+        .unwrap();
+    let replayed = Run::reported(clean_command("sh").args(["-c", command]));
+    replayed
+        .test("planted")
+        .is("leaked")
+        .says("in the first run on a fresh kernel");
 }
 
 #[test]

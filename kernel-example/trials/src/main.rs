@@ -18,4 +18,5 @@ mod hangs;
 mod heap_misuse;
 mod leaks;
 mod liars;
+mod sweeps;
 mod toolkit;

@@ -1,21 +1,24 @@
 //! The faults that are armed now, and the calls that they have made to fail. One lock makes the
 //! counting exact on several CPUs.
 
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use kharness_protocol::trail::failed_call;
 
-use super::injector::{Fault, Injector, MOST_ARMED, Target};
+use super::injector::{Call, Fault, Injector, LeftOut, MOST_ARMED, Target};
 use super::{Site, trail};
 use crate::base::backtrace::{Backtrace, StackWalk};
 use crate::base::lock::Lock;
 use crate::test::permanent::is_permanent;
 use crate::test::platform;
+use crate::test::records::{RECORDS, Scope, THREADS};
 use crate::test::report::{self, Bucket, Note, Phrase};
 
 static STATE: Lock<State> = Lock::new(State {
     injector: Injector::new(),
     failed: [None; 2],
+    sweep: None,
 });
 
 /// Whether any fault is armed: all that an ordinary call has to look at.
@@ -26,6 +29,40 @@ struct State {
     injector: Injector,
     /// The first and the latest call that were made to fail.
     failed: [Option<FailedCall>; 2],
+    /// The running round of a sweep. It lies on the stack of [`during_round`].
+    sweep: Option<NonNull<Watch<'static>>>,
+}
+
+// SAFETY: the pointer is followed only under the lock, and leads to data that any CPU may use.
+unsafe impl Send for State {}
+
+/// What a round of a sweep has chosen, and what it has seen.
+struct Watch<'a> {
+    sites: Option<&'a [&'static Site]>,
+    seen: Seen,
+}
+
+impl Watch<'_> {
+    #[inline]
+    fn has_chosen(&self, site: &'static Site) -> bool {
+        (self.sites).is_none_or(|sites| sites.iter().any(|own| core::ptr::eq(*own, site)))
+    }
+}
+
+/// The calls of a round.
+pub struct Seen {
+    /// A hash of the counted calls, in any order, if one is wanted.
+    pub hash: Option<u32>,
+    pub left_out: LeftOut,
+}
+
+impl Seen {
+    #[inline]
+    fn add(&mut self, site: &'static Site, walk: StackWalk) {
+        if let Some(sum) = &mut self.hash {
+            *sum = sum.wrapping_add((walk.hash() >> 16) as u32 ^ site.name.as_ptr().addr() as u32);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +79,13 @@ pub fn is_any() -> bool {
 
 #[track_caller]
 pub(super) fn arm(fault: Fault) {
+    arm_with(fault, None);
+}
+
+#[track_caller]
+fn arm_with(fault: Fault, watch: Option<NonNull<Watch<'static>>>) {
     let mut state = STATE.lock();
+    state.sweep = watch.or(state.sweep);
     let has_room = state.injector.arm(fault);
     ANY_ARMED.store(true, Ordering::Release);
     drop(state);
@@ -55,12 +98,33 @@ pub(super) fn arm(fault: Fault) {
 
 #[inline(never)]
 pub fn should_fail(site: &'static Site) -> bool {
-    if platform::in_interrupt() || is_permanent() {
-        return false;
-    }
+    let (in_interrupt, is_permanent) = (platform::in_interrupt(), is_permanent());
     let task = platform::current_task();
     let mut state = STATE.lock();
-    let Some(number) = state.injector.count(site, task) else {
+    let State {
+        injector, sweep, ..
+    } = &mut *state;
+    // SAFETY: `during_round` clears the pointer, under this lock, before what it points to is gone.
+    let watch = sweep.map(|mut watch| unsafe { watch.as_mut() });
+    let call = Call {
+        site,
+        task,
+        is_chosen: watch.as_ref().is_some_and(|watch| watch.has_chosen(site)),
+        is_new_task,
+    };
+    let before = injector.seen_by_sweep();
+    let number = (!in_interrupt && !is_permanent).then(|| injector.count(call));
+    if let Some(Watch { seen, .. }) = watch {
+        let left_out = &mut seen.left_out;
+        match () {
+            () if injector.seen_by_sweep() != before => seen.add(site, StackWalk::here()),
+            () if !call.is_chosen => left_out.other_sites = left_out.other_sites.saturating_add(1),
+            () if in_interrupt => left_out.in_interrupt = left_out.in_interrupt.saturating_add(1),
+            () if is_permanent => left_out.permanent = left_out.permanent.saturating_add(1),
+            () => left_out.other_tasks = left_out.other_tasks.saturating_add(1),
+        }
+    }
+    let Some(number) = number.flatten() else {
         return false;
     };
     let backtrace = Backtrace::of(StackWalk::here());
@@ -82,14 +146,36 @@ fn remove(wanted: impl Fn(Target) -> bool) -> Option<Fault> {
     fault
 }
 
-/// Runs one round of a sweep, in which `times` calls of the calling task fail from the `nth` on.
-/// Gives the number of calls that it made.
-#[track_caller]
-pub fn during_round(nth: u32, times: u32, operation: &mut dyn FnMut()) -> u32 {
-    let task = Some(platform::current_task());
-    arm(Fault::new(Target::Sweep, task, nth, times));
+fn is_new_task(task: u64) -> bool {
+    let records = RECORDS.lock();
+    (records.get(&THREADS, task)).is_some_and(|thread| thread.scope == Scope::Round)
+}
+
+/// Runs one round of a sweep under `fault`, at these `sites` or at all. Gives the number of calls
+/// that the fault counted, and what else is known of the round's calls.
+pub fn during_round(
+    fault: Fault,
+    sites: Option<&[&'static Site]>,
+    wants_hash: bool,
+    operation: &mut dyn FnMut(),
+) -> (u32, Seen) {
+    let seen = Seen {
+        hash: wants_hash.then_some(0),
+        left_out: LeftOut::default(),
+    };
+    let mut watch = Watch { sites, seen };
+    arm_with(fault, Some(NonNull::from(&mut watch).cast()));
     operation();
-    remove(|target| matches!(target, Target::Sweep)).map_or(0, |fault| fault.seen)
+    let fault = remove(|target| matches!(target, Target::Sweep));
+    STATE.lock().sweep = None;
+    (fault.map_or(0, |fault| fault.seen), watch.seen)
+}
+
+/// The backtrace of the latest call that was made to fail, if that was a heap allocation.
+pub fn failed_allocation() -> Option<Backtrace> {
+    let [first, latest] = STATE.lock_in_crash()?.failed;
+    let call = latest.or(first)?;
+    core::ptr::eq(call.site, &super::HEAP).then_some(call.backtrace)
 }
 
 /// Ends the faults of one site or of all. One that never fired is a mistake in the test.

@@ -2,10 +2,10 @@
 //! and a *fault* is an order to fail some of its calls.
 
 pub mod armed;
-mod injector;
+pub mod injector;
 mod trail;
 
-use injector::{Fault, Target};
+use injector::{Fault, Target, Tasks};
 
 use super::{Crash, Detector};
 use crate::test::platform;
@@ -156,9 +156,9 @@ impl Options {
         }
         let knows_tasks = platform::active().is_some_and(|p| p.current_task.is_some());
         let task = match self.task {
-            Task::Calling => Some(platform::current_task()),
-            Task::Any => None,
-            Task::Only(task) if knows_tasks => Some(task),
+            Task::Calling => Tasks::Only(platform::current_task()),
+            Task::Any => Tasks::Any,
+            Task::Only(task) if knows_tasks => Tasks::Only(task),
             Task::Only(_) => {
                 Note::new(Bucket::Skipped, Place::caller())
                     .text(format_args!("`in_task` needs `Platform::current_task`"));

@@ -1,9 +1,8 @@
 //! Reports what a test or a round has leaked, grouped by origin.
 
-use super::THREADS;
 use super::declared::Declared;
 use crate::test::fresh_kernel;
-use crate::test::records::{HEAP, Record, Records, Scope};
+use crate::test::records::{HEAP, Record, Records, Scope, THREADS};
 use crate::test::report::{Bucket, Note, Phrase, Place};
 
 /// Origins past this many are summed up. Each one shown costs a pass over the records.

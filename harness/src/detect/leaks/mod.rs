@@ -13,10 +13,6 @@ use crate::test::records::{self, HEAP, Ledger, NO_LAYOUT, RECORDS, Record, Recor
 /// For the kernel's physical frames.
 pub static FRAMES: Ledger = Ledger::new("frames");
 
-/// For the kernel's threads. Release a thread before whoever joins it can go on. A test that
-/// leaves one running is followed by a fresh kernel.
-pub static THREADS: Ledger = Ledger::new("threads");
-
 pub struct Leaks;
 
 impl Detector for Leaks {

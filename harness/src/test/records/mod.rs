@@ -30,6 +30,10 @@ pub static HEAP: Ledger = Ledger {
     ..Ledger::new("heap")
 };
 
+/// For the kernel's threads and processes, by the id that `Platform::current_task` gives. Release
+/// one before whoever joins it can go on. A test that leaves one running is followed by a fresh kernel.
+pub static THREADS: Ledger = Ledger::new("threads");
+
 /// A kind of resource whose items have ids. Declare one as a `static`.
 #[derive(Debug)]
 pub struct Ledger {

@@ -137,8 +137,7 @@ impl Records {
         if DEPTH == 0 {
             return NO_ORIGIN;
         }
-        let mix = |hash: u64, address| (hash ^ address as u64).wrapping_mul(0x100_0000_01b3);
-        let hash = walk.clone().take(DEPTH).fold(0, mix);
+        let hash = walk.clone().hash();
         let known = self.origins.find(hash, |_| true);
         let index = known.or_else(|| self.origins.insert(hash, Backtrace::of(walk)));
         index.map_or(NO_ORIGIN, |index| index as u16)

@@ -115,6 +115,10 @@ pub unsafe fn reserve_for_crash() {
     }
 }
 
+pub fn has_host() -> bool {
+    lock().is_some_and(|wire| wire.has_host())
+}
+
 /// Sends `event` if a host is attached.
 pub fn send(event: Event) {
     repeat(&event);

@@ -211,7 +211,12 @@ impl Transcript {
             let note = Note::new(kind, "");
             // The first red note always counts, however much was said before it.
             let is_news = note.is_red() && !notes.iter().any(Note::is_red);
-            if notes.len() >= MOST_NOTES && !is_news && kind != NoteKind::Panic {
+            // A long list of places must not crowd out the other findings.
+            let places = notes.iter().filter(|note| note.is_once_per_place).count();
+            if notes.len() - places.min(10 * MOST_NOTES) >= MOST_NOTES
+                && !is_news
+                && kind != NoteKind::Panic
+            {
                 self.open.remove(&id);
                 return;
             }
@@ -224,6 +229,14 @@ impl Transcript {
             && let Some(note) = self.evidence_of(position).notes.get_mut(index)
         {
             note.add(part, slide);
+            let notes = &mut self.evidence_of(position).notes;
+            if let Some((last, earlier)) = notes.split_last()
+                && last.is_once_per_place
+                && earlier.iter().any(|other| last.repeats(other))
+            {
+                notes.pop();
+                self.open.remove(&id);
+            }
         }
     }
 }

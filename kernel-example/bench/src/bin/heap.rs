@@ -3,6 +3,8 @@
 #![no_std]
 #![no_main]
 
+extern crate alloc;
+
 use core::alloc::{GlobalAlloc, Layout};
 use core::hint::black_box;
 
@@ -40,6 +42,12 @@ fn sweeps() {
         20 * sweeps,
         "each call fails alone, and from there on"
     );
+}
+
+#[kharness::test]
+fn past_infallible_allocations() {
+    let sweep = fault::Sweep::new().allow_infallible();
+    sweep.run(|| (0..100).for_each(|number| drop(black_box(alloc::boxed::Box::new(number)))));
 }
 
 fn allocate_and_free(allocator: &impl GlobalAlloc) {
