@@ -257,6 +257,8 @@ impl<T: Copy + Default> Scheduler<T> {
         let guess = last.map_or(0, |instruction| instruction.successor);
         self.side().instruction = match self.instructions.get(guess as usize) {
             Some(instruction) if instruction.pc == pc => guess,
+            // After a preemption the side is still at its last instruction.
+            _ if last.is_some_and(|last| last.pc == pc) => self.side().instruction,
             _ => self.look_up(pc, decode).ok_or(Stuck::NoRoom)?,
         };
         self.count_step()

@@ -35,13 +35,19 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// Lays out a call of `entry` with `arguments` on the stack that ends at `top`.
+    /// Lays out a call of `entry` with `arguments` on the stack that ends at `top`, whose selector
+    /// is `ss`.
     ///
     /// # Safety
     /// Nothing else uses the stack, and `top` is aligned to 16.
     #[inline]
-    pub unsafe fn for_call(top: usize, entry: usize, arguments: [usize; 2]) -> *mut Self {
-        let (cs, ss) = (CS::get_reg().0.into(), stack_selector());
+    pub unsafe fn for_call(
+        top: usize,
+        entry: usize,
+        arguments: [usize; 2],
+        ss: usize,
+    ) -> *mut Self {
+        let cs = CS::get_reg().0.into();
         let rsp = top - size_of::<usize>();
         let registers = (rsp - size_of::<Self>()) as *mut Self;
         // SAFETY: all of it lies at the top of the stack, which nothing else uses.
@@ -63,8 +69,7 @@ impl Registers {
 
 /// The stack segment's selector. Long mode ignores it until `iretq`, so many kernels keep their
 /// loader's, which their own GDT lacks. Then this gives the null selector, which ring 0 may use.
-#[inline]
-fn stack_selector() -> usize {
+pub fn stack_selector() -> usize {
     let mut selector = usize::from(SS::get_reg().0);
     // SAFETY: `verw` only tests a selector, and never faults.
     unsafe {

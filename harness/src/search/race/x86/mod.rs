@@ -58,6 +58,8 @@ pub struct Stepper {
     /// Whether the sides have one identity between them.
     pub one_cpu: bool,
     idt: Idt,
+    /// See [`cpu::stack_selector`].
+    ss: usize,
     stacks: [Range<usize>; SIDES],
     contexts: [Context; SIDES],
     /// The side whose identity the CPU has.
@@ -124,6 +126,7 @@ impl Stepper {
             one_cpu,
             idt,
             stacks,
+            ss: cpu::stack_selector(),
             contexts: Default::default(),
             loaded: 0,
             writing: None,
@@ -139,7 +142,7 @@ impl Stepper {
             let (top, arguments) = (self.stacks[index].end, [*closure as usize, state as usize]);
             self.contexts[index] = Context {
                 // SAFETY: the stack is this side's alone, and is made of aligned `u128`s.
-                registers: unsafe { Registers::for_call(top, *entry as usize, arguments) },
+                registers: unsafe { Registers::for_call(top, *entry as usize, arguments, self.ss) },
                 identity: identities[index],
                 interrupt_flag: INTERRUPT_FLAG,
                 split: None,

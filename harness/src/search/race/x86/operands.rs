@@ -62,7 +62,11 @@ impl Stepper {
         let backing = match memory.segment {
             Segment::Port => Backing::Device,
             _ if is_private => Backing::Ram,
-            _ => self.translations.page(address).backing,
+            _ => {
+                let page = self.translations.page(address);
+                access.location = page.frame | (address % PAGE_SIZE);
+                page.backing
+            }
         };
         match backing {
             Backing::LocalApic => self.needs_own_cpu = true,
@@ -86,12 +90,26 @@ impl Stepper {
         Some(access)
     }
 
-    /// Records an access, in one piece for each page that it touches.
     #[inline(always)]
     fn record(&mut self, access: Access) -> Result<(), Stuck> {
         if access.location == DEVICES {
             return self.record_device_access(access);
         }
+        let page = self.translations.page(access.address);
+        let fits = (access.address % PAGE_SIZE).wrapping_add(access.size as usize) <= PAGE_SIZE;
+        // One branch, since an emulator pays for each.
+        let is_ordinary = (page.backing == Backing::Ram) & page.writable & fits;
+        let is_walked =
+            page.recorded[self.scheduler.current()] & !self.scheduler.wants(Detail::PageWalks);
+        match is_ordinary & is_walked {
+            true => self.scheduler.record(access),
+            false => self.record_in_pieces(access),
+        }
+    }
+
+    /// Records an access in one piece for each page that it touches, with that page's table entries.
+    #[inline(always)]
+    fn record_in_pieces(&mut self, access: Access) -> Result<(), Stuck> {
         let (scheduler, mut piece, mut left) = (&mut self.scheduler, access, access.size);
         while left > 0 {
             let page = self.translations.page(piece.address);

@@ -109,7 +109,7 @@ impl Translations {
     pub fn page(&mut self, address: usize) -> &mut Page {
         let key = (address & !(PAGE_SIZE - 1), self.flushes);
         let page = &mut self.pages[address / PAGE_SIZE % CACHED_PAGES];
-        if page.key != key || page.backing == Backing::Unmapped {
+        if (page.key.0 != key.0) | (page.key.1 != key.1) | (page.backing == Backing::Unmapped) {
             *page = Page {
                 key,
                 frame: key.0,
