@@ -4,6 +4,8 @@
 
 mod buffered_output;
 #[cfg(feature = "cli")]
+mod cargo;
+#[cfg(feature = "cli")]
 mod completions;
 #[cfg(feature = "cli")]
 mod coverage;

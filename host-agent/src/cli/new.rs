@@ -46,7 +46,7 @@ pub fn run(Args { dir }: Args, template: &Dir) -> Result<u8> {
     if entries.any(|entry| entry.file_name() != ".git") {
         return Err(Error::usage(
             format!("{} is not empty", dir.display()),
-            "name a new folder; docs/joining.md says how to add kharness to a kernel that exists",
+            "name a new folder; `cargo kharness init` adds kharness to a kernel that exists",
         ));
     }
     let name = package_name(&dir.canonicalize().map_err(unwritable)?);
@@ -87,13 +87,14 @@ fn agent() -> String {
     own.map_or_else(|| "kharness".into(), |own| own.to_string_lossy().into())
 }
 
-/// Files that would mean something to cargo or git where the template lies end in `.in`.
-fn write(folder: &Dir, root: &Path, fill_in: &dyn Fn(&str) -> String) -> io::Result<()> {
-    fs::create_dir_all(root.join(folder.path()))?;
+/// Copies a folder of the template. Files that would mean something to cargo or git
+/// where the template lies end in `.in`.
+pub(super) fn write(folder: &Dir, to: &Path, fill_in: &dyn Fn(&str) -> String) -> io::Result<()> {
+    fs::create_dir_all(to)?;
     folder.entries().iter().try_for_each(|entry| {
-        let path = root.join(entry.path());
+        let path = to.join(entry.path().file_name().unwrap_or_default());
         match entry {
-            DirEntry::Dir(inner) => write(inner, root, fill_in),
+            DirEntry::Dir(inner) => write(inner, &path, fill_in),
             DirEntry::File(file) if path.extension().is_some_and(|end| end == "in") => {
                 let text = String::from_utf8_lossy(file.contents());
                 fs::write(path.with_extension(""), fill_in(&text))

@@ -115,23 +115,39 @@ pub fn run_plan(
     plan: Result<RunPlan>,
     reports: &mut Reports,
 ) -> Result<Option<Coverage>> {
-    let unwritable = |path: &Path, error| {
+    let lcov = LcovFile::open(args, reports)?;
+    let coverage = run::run(&plan?, &Cancel::default(), &mut |u| reports.update(u))?;
+    if let (Some(lcov), Some(coverage)) = (lcov, &coverage) {
+        lcov.write(coverage)?;
+    }
+    Ok(coverage)
+}
+
+/// The file that `--coverage` names.
+pub struct LcovFile(PathBuf, Destination);
+
+impl LcovFile {
+    /// Removes an earlier run's file, if `args` ask for one.
+    pub fn open(args: &Args, reports: &Reports) -> Result<Option<Self>> {
+        let Some(path) = &args.coverage else {
+            return Ok(None);
+        };
+        let opened = Destination::open(path, &args.inputs());
+        let (file, _) = opened.map_err(|error| Self::unwritable(path, &error))?;
+        reports.refuse_duplicate(&file)?;
+        Ok(Some(Self(path.clone(), file)))
+    }
+
+    pub fn write(self, coverage: &Coverage) -> Result<()> {
+        let written = self.1.write(|out| write!(out, "{coverage}"));
+        written.map_err(|error| Self::unwritable(&self.0, &error))
+    }
+
+    fn unwritable(path: &Path, error: &std::io::Error) -> Error {
         let cause = format!("cannot write {}: {error}", path.display());
         let help = "give --coverage a file in a folder that you may write to";
         Error::usage(cause, help)
-    };
-    let mut lcov = None;
-    if let Some(path) = &args.coverage {
-        let (file, _) = Destination::open(path, &args.inputs()).map_err(|e| unwritable(path, e))?;
-        reports.refuse_duplicate(&file)?;
-        lcov = Some((path, file));
     }
-    let coverage = run::run(&plan?, &Cancel::default(), &mut |u| reports.update(u))?;
-    if let (Some((path, file)), Some(coverage)) = (lcov, &coverage) {
-        let written = file.write(|out| write!(out, "{coverage}"));
-        written.map_err(|error| unwritable(path, error))?;
-    }
-    Ok(coverage)
 }
 
 /// Takes the updates of a command that runs no test.

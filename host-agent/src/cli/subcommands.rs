@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::{
-    EXIT_CODES, completions, coverage, disk, doctor, exec, list, new, parse, policy, print_error,
-    run, runner, target,
+    EXIT_CODES, cargo, completions, coverage, disk, doctor, exec, list, new, parse, policy,
+    print_error, run, runner, target,
 };
 use crate::error::Result;
 
@@ -27,6 +27,8 @@ enum Command {
     /// Is the runner of cargo and nextest: like `run`, with libtest's arguments
     Runner(Box<runner::Args>),
     New(new::Args),
+    #[command(hide = true)]
+    Cargo(cargo::Args),
     Completions(completions::Args),
     /// Says what this machine lacks, and how to get it
     Doctor(doctor::Args),
@@ -46,6 +48,7 @@ impl Command {
             Self::Disk(args) => disk::run(args),
             Self::Runner(args) => runner::run(*args),
             Self::New(args) => new::run(args, template),
+            Self::Cargo(args) => cargo::run(args, template),
             Self::Completions(args) => completions::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Policy(args) => policy::run(args),

@@ -15,6 +15,16 @@ impl Coverage {
         self
     }
 
+    /// Adds another run's lines. A line ran if it did in either.
+    pub fn merge(&mut self, other: Self) {
+        for (file, lines) in other.0 {
+            let known = self.0.entry(file).or_default();
+            for (number, ran) in lines {
+                *known.entry(number).or_default() |= ran;
+            }
+        }
+    }
+
     /// The number of lines that have code.
     pub fn lines(&self) -> usize {
         self.0.values().map(BTreeMap::len).sum()

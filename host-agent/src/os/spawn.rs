@@ -35,6 +35,11 @@ pub fn die_with_this_thread(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(tie) }
 }
 
+/// Replaces this process with `command`. It returns only if that fails.
+pub fn replace_process(command: &mut Command) -> io::Error {
+    command.exec()
+}
+
 /// Lets the child inherit `fd`, and gives its number there. Ours closes when `command` is dropped.
 pub fn give_fd(command: &mut Command, fd: impl Into<OwnedFd>) -> i32 {
     let fd = fd.into();

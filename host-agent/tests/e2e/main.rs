@@ -5,6 +5,7 @@ mod support;
 mod bad_input;
 mod boot;
 mod cargo;
+mod cargo_kharness;
 mod checks;
 mod consoles;
 mod coverage;

@@ -31,6 +31,10 @@ fn works_outside(agent: &Path, packaging: &Path) {
         kernel.join("rust-toolchain.toml"),
     )
     .unwrap();
+    let mut plugin = clean_command(agent.with_file_name("cargo-kharness"));
+    Run::of(plugin.args(["kharness", "init"]).current_dir(&kernel))
+        .exits(0)
+        .says("needs no change");
     for boot in ["direct", "uefi"] {
         let mut cargo = clean_command("cargo");
         cargo

@@ -1,6 +1,7 @@
 //! `kharness runner`: what cargo and nextest start in place of a program that they built.
 
 mod cargo_run;
+pub mod programs;
 mod report_names;
 
 use std::path::Path;
@@ -62,30 +63,38 @@ impl FromArgMatches for Args {
     }
 }
 
-pub fn run(
-    Args {
-        mut run,
-        libtest,
-        order,
-    }: Args,
-) -> Result<u8> {
-    libtest.apply_colour();
-    run.selection.exclude_should_panic = libtest.exclude_should_panic;
-    if run.print_qemu {
-        return run::run(run);
-    } else if libtest.list {
-        list(&run, &libtest)?;
-        return Ok(exit::PASSED);
-    } else if is_for_cargo_run(&run.image) {
-        return cargo_run::boot(&run);
+impl Args {
+    /// Sets the flags of `kharness run` that mean the same as libtest's.
+    fn resolve(self) -> (run::Args, LibtestArgs) {
+        let (mut run, libtest) = (self.run, self.libtest);
+        libtest.apply_colour();
+        libtest.apply_to(&mut run.report);
+        run.selection.exclude_should_panic = libtest.exclude_should_panic;
+        run.options.most_jobs = libtest.test_threads;
+        let by_variable = std::env::var_os("RUST_TEST_SHUFFLE").is_some_and(|value| value != "0");
+        let seed = run.options.shuffle.flatten().or(self.order.shuffle_seed);
+        if by_variable || seed.is_some() || run.options.shuffle.is_some() {
+            // The first event names the seed, so it is drawn here.
+            run.options.shuffle = Some(seed.or_else(|| Some(fastrand::u32(..).into())));
+        }
+        (run, libtest)
     }
-    libtest.apply_to(&mut run.report);
-    run.options.most_jobs = libtest.test_threads;
-    let by_variable = std::env::var_os("RUST_TEST_SHUFFLE").is_some_and(|value| value != "0");
-    let seed = run.options.shuffle.flatten().or(order.shuffle_seed);
-    if by_variable || seed.is_some() || run.options.shuffle.is_some() {
-        // The first event names the seed, so it is drawn here.
-        run.options.shuffle = Some(seed.or_else(|| Some(fastrand::u32(..).into())));
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    if args.run.print_qemu {
+        return run::run(args.run);
+    } else if !args.libtest.list && is_for_cargo_run(&args.run.image) {
+        return cargo_run::boot(&args.run);
+    }
+    let (mut run, libtest) = args.resolve();
+    if libtest.list && cargo::is_library_without_program(&run.image) {
+        libtest.print_list(&[]);
+        return Ok(exit::PASSED);
+    } else if libtest.list {
+        let image = Image::open(&run.image)?;
+        libtest.print_list(&list(&run, &libtest, &kernel_of(&image)?)?);
+        return Ok(exit::PASSED);
     }
     report_names::make_unique(&mut run);
 
@@ -132,30 +141,40 @@ fn test(args: &run::Args, libtest: &LibtestArgs, reports: &mut Reports) -> Resul
         if wants_tests && !chosen.is_ok_and(|tests| tests.is_empty()) {
             return run::run_plan(args, args.plan(), reports).map(drop);
         }
-        let warning = cargo::check_for_lost_tests(&args.image, &kernel)?;
-        warning
-            .into_iter()
-            .for_each(|text| reports.update(Update::Notice(text)));
-        if wants_tests && kernel.tests.is_empty() && libtest.names.filters.is_empty() {
-            return Err(Error::usage(
-                format!("{} has no #[kharness::test]", args.image.display()),
-                format!("declare the module that has the tests\n{NO_TESTS}"),
-            ));
-        }
+        check_idle_program(args, libtest, &kernel, reports)?;
     }
     reports.allow_empty();
     reports.update(Update::Planned(0));
     Ok(())
 }
 
-fn list(args: &run::Args, libtest: &LibtestArgs) -> Result<()> {
-    if cargo::is_library_without_program(&args.image) {
-        libtest.print_list(&[]);
-        return Ok(());
+/// Refuses a program in which no test is selected because it has lost its tests.
+fn check_idle_program(
+    args: &run::Args,
+    libtest: &LibtestArgs,
+    kernel: &Kernel,
+    reports: &mut Reports,
+) -> Result<()> {
+    if let Some(warning) = cargo::check_for_lost_tests(&args.image, kernel)? {
+        reports.update(Update::Notice(warning));
     }
-    let image = Image::open(&args.image)?;
-    let kernel = kernel_of(&image)?;
-    let warning = cargo::check_for_lost_tests(&args.image, &kernel)?;
+    let wants_all = !libtest.wants_only_benchmarks() && libtest.names.filters.is_empty();
+    if wants_all && kernel.tests.is_empty() {
+        return Err(Error::usage(
+            format!("{} has no #[kharness::test]", args.image.display()),
+            format!("declare the module that has the tests\n{NO_TESTS}"),
+        ));
+    }
+    Ok(())
+}
+
+/// The tests that `--list` shows.
+fn list<'a>(
+    args: &run::Args,
+    libtest: &LibtestArgs,
+    kernel: &'a Kernel,
+) -> Result<Vec<Listed<'a>>> {
+    let warning = cargo::check_for_lost_tests(&args.image, kernel)?;
     warning
         .map(Update::Notice)
         .into_iter()
@@ -164,7 +183,7 @@ fn list(args: &run::Args, libtest: &LibtestArgs) -> Result<()> {
     let skips_smp = is_under_nextest() && args.plan()?.settings.cpus == Some(1);
     let mut selection = Selection::new(&args.selection, &args.image)?;
     selection.only_ignored = false;
-    let chosen = selection.shard_of(selection.choose(&kernel)?);
+    let chosen = selection.shard_of(selection.choose(kernel)?);
     let tests = chosen.into_iter().map(|index| &kernel.tests[index]);
     let listed = tests.map(|test| Listed {
         name: &test.name,
@@ -175,6 +194,5 @@ fn list(args: &run::Args, libtest: &LibtestArgs) -> Result<()> {
         line: test.line,
     });
     let listed = listed.filter(|test| libtest.selects(test.name, test.ignored.is_some()));
-    libtest.print_list(&Vec::from_iter(listed));
-    Ok(())
+    Ok(listed.collect())
 }

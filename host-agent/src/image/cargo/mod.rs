@@ -26,6 +26,8 @@ use workspace::{TestSettings, Workspace};
 /// An error lists no more places than this.
 const MOST_PLACES: usize = 20;
 
+const OUR_PACKAGES: [&str; 2] = ["kharness", "kharness-protocol"];
+
 /// Why some tests cannot run.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Loss {
@@ -145,7 +147,12 @@ impl Check<'_> {
         let root_file = root.source_files()?.into_iter().next().unwrap_or_default();
         let workspace = Workspace::find(image, root, &root_file)?;
         self.inputs.add(&workspace.folder.join("Cargo.toml"));
-        for unit in &build.units {
+        // A kernel may have a copy of our crates in its folder.
+        for unit in build
+            .units
+            .iter()
+            .filter(|unit| !OUR_PACKAGES.contains(&&*unit.package))
+        {
             checked = checked.and(self.source(&build, unit, &workspace));
         }
         checked
