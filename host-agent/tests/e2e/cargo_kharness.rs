@@ -76,7 +76,7 @@ fn leaks() {
 
 const SECOND_TESTS: &str = r#"#[kharness::test]
 fn keeps_flags() {}
-#[kharness::test(category = "second")]
+#[kharness::test(category = "lone")]
 fn only_here() {}
 "#;
 
@@ -164,7 +164,7 @@ fn two_programs_give_one_report(project: &Project) {
     }
     assert_eq!(both.stdout.matches("=== ").count(), 1, "{both}");
 
-    for words in ["test only_here", "test -- --category second"] {
+    for words in ["test only_here", "test -- --category lone"] {
         let one = project.cargo_kharness(words);
         assert_eq!(one.exits(0).tests().count(), 1, "{one}");
     }
@@ -173,7 +173,7 @@ fn two_programs_give_one_report(project: &Project) {
         .exits(2)
         .says("none of the 5");
     project
-        .cargo_kharness("test -- --category second,typo")
+        .cargo_kharness("test -- --category lone,typo")
         .exits(2)
         .says("`typo`");
     project
@@ -200,7 +200,7 @@ fn cargos_settings_for_a_runner_hold(project: &Project) {
         .test("leaks")
         .is("leaked");
 
-    let variable = "[env]\nKHARNESS_CATEGORY = 'second'\n";
+    let variable = "[env]\nKHARNESS_CATEGORY = 'lone'\n";
     project.write(".cargo/config.toml", &format!("{CONFIG}{variable}"));
     assert_eq!(project.cargo_kharness("test").exits(0).tests().count(), 1);
 
