@@ -37,9 +37,10 @@ mod runner;
 
 pub use detect::leaks::declared::{expect_leak, ignore_leaks};
 pub use detect::logs::suppress_log;
+pub use detect::mocks::Mock;
 pub use detect::scratch::{Scratch, scratch};
 pub use heap::Tracked;
-pub use kharness_macros::{setup, teardown, test};
+pub use kharness_macros::{mock, mockable, setup, teardown, test};
 pub use runner::crash::{Fault, on_fault, on_panic};
 pub use runner::run;
 pub use search::race;
@@ -121,6 +122,9 @@ pub mod __private {
 
     pub use crate::base::arena::StaticArena;
     pub use crate::detect::logs::{check_logged, print};
+    pub use crate::detect::mocks::{Call, Mockable};
+    pub use crate::runner::executor::run_async;
+    pub use crate::runner::expected_fault::expect_fault;
     pub use crate::runner::fixtures::run_stage;
     pub use crate::test::callback::Callback;
     pub use crate::test::check::{Check, Leave, compared, failed, pending, skip};

@@ -13,6 +13,7 @@ pub struct Options {
     pub timeout_ms: String,
     pub requires: String,
     pub isolate: bool,
+    pub expect_fault: Option<LitStr>,
     pub cases: Vec<(Ident, Expr)>,
     pub ignore: Option<String>,
     pub should_panic: Option<String>,
@@ -38,6 +39,10 @@ impl Options {
             if attribute.path().is_ident("ignore") {
                 options.ignore = Some(argument(&attribute, "reason")?);
             } else if attribute.path().is_ident("should_panic") {
+                if options.expect_fault.is_some() {
+                    let why = "a test ends in a panic or in a fault: remove this or `expect_fault`";
+                    return Err(Error::new_spanned(attribute, why));
+                }
                 options.should_panic = Some(argument(&attribute, "expected")?);
             } else {
                 attributes.push(attribute);
@@ -66,6 +71,15 @@ impl Options {
                 let literal: LitInt = meta.value()?.parse()?;
                 self.timeout_ms = literal.base10_parse::<std::num::NonZeroU32>()?.to_string();
             }
+            "expect_fault" => {
+                let why = r#"name the exception, as in `expect_fault = "page fault"`"#;
+                let literal: LitStr = meta.value().map_err(|_| meta.error(why))?.parse()?;
+                let text = literal.value();
+                if text.trim().is_empty() {
+                    return Err(Error::new_spanned(literal, why));
+                }
+                self.expect_fault = Some(LitStr::new(text.trim(), literal.span()));
+            }
             "isolate" => self.isolate = true,
             "cases" => self.read_cases(meta)?,
             "ignore" | "should_panic" => {
@@ -73,7 +87,7 @@ impl Options {
             }
             _ => {
                 return Err(meta.error(
-                    "unknown option: use `category`, `timeout_ms`, `requires`, `isolate` or `cases`",
+                    "unknown option: use `category`, `timeout_ms`, `requires`, `isolate`, `expect_fault` or `cases`",
                 ));
             }
         }

@@ -32,12 +32,6 @@ impl Parse for Function {
 
 fn validate(signature: &Signature) -> Result<()> {
     let refuse = |tokens: &dyn ToTokens, why| Err(Error::new_spanned(tokens, why));
-    if let Some(token) = &signature.asyncness {
-        return refuse(
-            token,
-            "nothing would poll an `async` test: call your executor in it",
-        );
-    }
     if let Safety::Unsafe(token) = &signature.safety {
         return refuse(
             token,
@@ -65,6 +59,13 @@ impl Function {
     pub fn call(&self, arguments: TokenStream) -> TokenStream {
         let Signature { ident, output, .. } = &self.signature;
         match output {
+            _ if self.signature.asyncness.is_some() => {
+                let span = match output {
+                    ReturnType::Default => ident.span(),
+                    ReturnType::Type(_, returned) => returned.span(),
+                };
+                quote_spanned!(span=> || ::kharness::__private::run_async(#ident(#arguments)))
+            }
             ReturnType::Default if arguments.is_empty() => ident.to_token_stream(),
             ReturnType::Default => quote_spanned!(ident.span()=> || #ident(#arguments)),
             ReturnType::Type(_, returned) => quote_spanned!(returned.span()=>

@@ -86,6 +86,10 @@ fn arguments(value: &Expr, wanted: usize) -> Result<TokenStream> {
 
 /// `kharness_protocol::registry` describes the layout.
 fn entry(symbol: Ident, name: &str, call: TokenStream, options: &Options) -> TokenStream {
+    let call = match &options.expect_fault {
+        Some(fault) => quote!(|| ::kharness::__private::expect_fault(#fault, #call)),
+        None => call,
+    };
     let before_file = format!("\0{name}\0{}\0", options.category);
     let after_line = format!(
         "\0{}\0{}\0{}\0{}",
@@ -98,6 +102,7 @@ fn entry(symbol: Ident, name: &str, call: TokenStream, options: &Options) -> Tok
     let flags = [
         (options.ignore.is_some(), "IGNORED"),
         (options.should_panic.is_some(), "SHOULD_PANIC"),
+        (options.expect_fault.is_some(), "EXPECT_FAULT"),
         (options.isolate, "ISOLATE"),
         (!options.requires.is_empty(), "REQUIRES"),
         (!options.timeout_ms.is_empty(), "TIMEOUT"),

@@ -137,6 +137,9 @@ pub enum Cause {
     Tainted,
     /// A race search found a schedule that cannot go on, such as a deadlock.
     Abandoned,
+    /// The test's own thread raised, in its body and with nothing else wrong, the CPU exception
+    /// that its `expect_fault` names. Since version 2.
+    FaultInBody,
 }
 
 /// What a note is for.

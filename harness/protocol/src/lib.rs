@@ -5,6 +5,7 @@ pub mod boot_conf;
 pub mod early_crash;
 pub mod event;
 pub mod frame;
+pub mod pending_future;
 pub mod phrase;
 pub mod registry;
 pub mod remote;

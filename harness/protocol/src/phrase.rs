@@ -52,4 +52,5 @@ phrases! {
     RestoreState => " at the end: restore it on every path, or the next test would run with it",
     InfallibleInSweep => "an infallible allocation, which panics when memory runs out: use a fallible one, such as `try_reserve`, or `fault::Sweep::new().allow_infallible()`",
     InfallibleAllowed => "an infallible allocation, which this sweep allows",
+    DuringClockRead => "this happened in `Platform::micros`, before any test: give the platform a clock that this CPU mode may read, or `micros: None`",
 }

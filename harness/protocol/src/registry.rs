@@ -28,6 +28,8 @@ pub mod flags {
     pub const ROOT_CRATE: u32 = 1 << 5;
     /// Its context is a Rust function, and its function only calls that.
     pub const RUST: u32 = 1 << 6;
+    /// It has `expect_fault`.
+    pub const EXPECT_FAULT: u32 = 1 << 7;
 }
 
 /// A test's description: these fields in this order, with a NUL between them.

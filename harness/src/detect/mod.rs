@@ -5,6 +5,7 @@ pub mod cpu_state;
 pub mod faults;
 pub mod leaks;
 pub mod logs;
+pub mod mocks;
 pub mod red_zones;
 pub mod scratch;
 mod settle;
@@ -25,6 +26,7 @@ detectors! {
     red_zones::RedZones,
     scratch::ScratchBuffers,
     settle::Settle,
+    mocks::Mocks,
     cpu_state::CpuState,
 }
 

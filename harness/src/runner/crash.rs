@@ -4,6 +4,7 @@ use core::panic::PanicInfo;
 
 use kharness_protocol::event::{Cause, NoteKind};
 
+use super::expected_fault;
 use crate::base::backtrace::{FATAL_DEPTH, StackWalk};
 use crate::detect::{All, Crash, Detector};
 use crate::search::rounds::explain_crash;
@@ -66,6 +67,7 @@ fn report_panic(info: &PanicInfo) -> ! {
     if !first {
         halt::finish(Cause::Panic);
     }
+    expected_fault::on_crash(None);
     if is_panic_expected() {
         All::on_crash(Crash::Expected);
         if !report::standing().is_red() {
@@ -82,6 +84,9 @@ fn report_panic(info: &PanicInfo) -> ! {
 fn report_fault(fault: Fault) -> ! {
     // SAFETY: this function ends with `finish`.
     let first = unsafe { halt::begin() };
+    if first {
+        expected_fault::on_crash(Some(fault.name));
+    }
     let mut note = Note::context();
     match fault.address {
         Some(address) => note.text(format_args!("{} at address {address:#x}", fault.name)),
@@ -98,7 +103,5 @@ fn report_fault(fault: Fault) -> ! {
 
 /// Whether a panic of the caller is what the running test asks for.
 fn is_panic_expected() -> bool {
-    Phase::BodyThatShouldPanic.is_current()
-        && !platform::in_interrupt()
-        && super::RUNNER_TASK.get() == Some(&platform::current_task())
+    Phase::BodyThatShouldPanic.is_current() && !platform::in_interrupt() && super::is_runner_task()
 }

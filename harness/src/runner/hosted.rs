@@ -41,6 +41,7 @@ pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
         );
     }
     replay::request(request.replay);
+    super::try_clock();
     super::report_missing_hooks(platform);
     let mut waiting = Event::Hello {
         version: VERSION,

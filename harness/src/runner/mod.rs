@@ -2,6 +2,8 @@
 
 pub mod crash;
 mod early_panic;
+pub mod executor;
+pub mod expected_fault;
 pub mod fixtures;
 mod hosted;
 mod one_test;
@@ -13,6 +15,7 @@ use crate::base::arena::{Arena, Region};
 use crate::base::once::Once;
 use crate::detect::{All, Detector};
 use crate::search::race;
+use crate::test::phase::Phase;
 use crate::test::platform::{self, Platform};
 use crate::test::report::{Bucket, Note, Phrase, Place, wire};
 use crate::test::{cleanup, fresh_kernel, records, registry};
@@ -52,6 +55,18 @@ fn start(platform: Platform, arena: Region) -> ! {
         }
     };
     (platform.exit)(passed)
+}
+
+fn is_runner_task() -> bool {
+    RUNNER_TASK.get() == Some(&platform::current_task())
+}
+
+/// Reads the clock before any test. If that traps, no test is blamed.
+#[inline]
+fn try_clock() {
+    Phase::FirstClockRead.enter();
+    platform::micros();
+    Phase::BetweenTests.enter();
 }
 
 /// Says what the kernel lacks, and gives `false` if leaks could not be seen.

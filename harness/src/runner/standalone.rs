@@ -22,6 +22,7 @@ pub fn run(platform: &Platform) -> bool {
     let chosen = |test: &Test| conf.is_ok_and(|conf| conf.selects(test.describe().category()));
     let tests = registry::tests();
     let planned = tests.iter().filter(|test| chosen(test)).count();
+    super::try_clock();
     with_wire(&mut |wire| wire.console.plan(planned as u32, quiet));
     if !super::report_missing_hooks(platform) {
         with_wire(&mut |wire| wire.console.fail_run());
@@ -67,7 +68,7 @@ fn refusal(test: &Test, earlier: &[Test]) -> Option<(Bucket, &'static str)> {
     } else if test.has(flags::IGNORED) {
         let reason = Some(test.describe().ignore_reason).filter(|reason| !reason.is_empty());
         Some((Bucket::Skipped, reason.unwrap_or("ignored")))
-    } else if test.has(flags::SHOULD_PANIC) || test.has(flags::ISOLATE) {
+    } else if test.has(flags::SHOULD_PANIC | flags::EXPECT_FAULT | flags::ISOLATE) {
         Some((
             Bucket::Skipped,
             "it needs a fresh kernel: use `kharness run`",

@@ -16,3 +16,4 @@ pub mod registry;
 #[cfg(feature = "remote")]
 pub mod remote;
 pub mod report;
+pub mod timed_wait;

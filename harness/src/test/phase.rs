@@ -8,6 +8,8 @@ static CURRENT: AtomicU8 = AtomicU8::new(Phase::BetweenTests as u8);
 
 #[derive(Clone, Copy)]
 pub enum Phase {
+    /// Before all tests, the runner finds out whether the clock works.
+    FirstClockRead,
     BetweenTests,
     Setup,
     Body,
@@ -30,6 +32,7 @@ impl Phase {
 /// Names the phase in a crash report, unless it is the body.
 pub fn describe() {
     for &(phase, name) in &[
+        (Phase::FirstClockRead, Phrase::DuringClockRead),
         (Phase::Setup, Phrase::DuringSetup),
         (Phase::Cleanup, Phrase::DuringCleanup),
         (Phase::Teardown, Phrase::DuringTeardown),

@@ -1,12 +1,14 @@
 //! The few hooks that a kernel gives the harness.
 
+use core::pin::Pin;
+
 use crate::base::once::Once;
 
 /// What the harness needs of a kernel. Only `write` and `exit` are required; a test that needs a
 /// missing hook is skipped with that reason.
 ///
-/// Hooks run with interrupts off, on any CPU and after a crash, so apart from [`Threads`] and
-/// `settle` they take no lock and do not allocate.
+/// Hooks run with interrupts off, on any CPU and after a crash, so apart from [`Threads`],
+/// `block_on` and `settle` they take no lock and do not allocate.
 ///
 /// ```
 /// # fn put(_: u8) {}
@@ -44,6 +46,13 @@ pub struct Platform {
     pub in_interrupt: Option<fn() -> bool>,
     /// Threads, for races.
     pub threads: Option<Threads>,
+    /// Runs an `async` test's future to its end on the kernel's executor. Without it the harness
+    /// polls the future by itself, and no task of that executor runs in the test's thread.
+    #[expect(
+        clippy::type_complexity,
+        reason = "an alias would hide the hook's shape"
+    )]
+    pub block_on: Option<fn(Pin<&mut dyn Future<Output = ()>>)>,
     /// Runs before the ledgers are compared: the place to reap dead threads and drop caches.
     pub settle: Option<fn()>,
     /// Numbers that a test must leave as it found them, such as the preemption count. The
@@ -94,6 +103,7 @@ impl Platform {
             current_task: None,
             in_interrupt: None,
             threads: None,
+            block_on: None,
             settle: None,
             cpu_state: &[],
             with_serial: None,

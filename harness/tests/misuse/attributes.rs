@@ -35,8 +35,8 @@ fn one_name_for_two_cases(size: usize) {}
 #[kharness::test(cases(a = 1))]
 fn too_few_values(size: usize, align: usize) {}
 
-#[kharness::test]
-async fn asynchronous() {}
+#[kharness::test(expect_fault)]
+fn fault_with_no_name() {}
 
 #[kharness::test]
 unsafe fn not_safe() {}
@@ -49,5 +49,9 @@ struct NoFunction;
 
 #[kharness::setup]
 fn set_up_with_an_argument(size: usize) {}
+
+#[kharness::test(expect_fault = "page fault")]
+#[should_panic]
+fn fault_and_panic() {}
 
 fn main() {}

@@ -11,6 +11,11 @@ fn helper() -> u32 {
     1
 }
 
+#[kharness::test]
+async fn gives_a_number() -> u32 {
+    1
+}
+
 fn main() {
     helper();
 }

@@ -56,6 +56,8 @@ pub fn judge(test: &Test, ending: Ending, notes: &mut Vec<Note>) -> Option<Statu
         Ending::Result(bucket) => bucket.into(),
         Ending::Lost => return None,
         Ending::Halted(Cause::PanicInBody) => judge_wanted_panic(test, notes),
+        Ending::Halted(Cause::FaultInBody) if any_red => Status::Failed,
+        Ending::Halted(Cause::FaultInBody) => Status::Passed,
         Ending::Halted(Cause::Abandoned) => Status::Failed,
         Ending::Halted(Cause::Panic) => Status::Panicked,
         Ending::Halted(Cause::Fault | Cause::Tainted) => Status::Crashed,

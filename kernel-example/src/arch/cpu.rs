@@ -72,6 +72,7 @@ pub(crate) fn set_task(task: u64) {
 
 /// Whether the caller is an interrupt handler.
 #[inline]
+#[kharness::mockable]
 pub fn in_interrupt() -> bool {
     load!(interrupt_depth) != 0
 }

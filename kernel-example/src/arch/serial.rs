@@ -17,6 +17,7 @@ pub(crate) fn init() {
 }
 
 /// Sends a byte, once the line has room for it.
+#[kharness::mockable]
 pub fn write(byte: u8) {
     while com1().try_send_byte(byte).is_err() {}
 }

@@ -7,10 +7,11 @@
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-use super::{pause_point, scoped_thread, timed_wait};
+use super::{pause_point, scoped_thread};
 use crate::Conclusion;
 use crate::test::platform;
 use crate::test::report::{self, Bucket, Note, Place};
+use crate::test::timed_wait;
 
 /// Holds two threads at a rendezvous, then runs an operation of each in a chosen order.
 ///

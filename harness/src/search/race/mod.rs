@@ -15,7 +15,6 @@ mod scheduler;
 mod scoped_thread;
 #[cfg(all(feature = "races", target_arch = "x86_64"))]
 mod search;
-mod timed_wait;
 #[cfg(all(feature = "races", target_arch = "x86_64"))]
 mod x86;
 

@@ -7,10 +7,10 @@
 use core::ptr;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
-use super::timed_wait;
 use crate::Threads;
 use crate::test::platform;
 use crate::test::report;
+use crate::test::timed_wait;
 
 /// The job that no thread has taken yet, or null.
 static WAITING: AtomicPtr<Job<'static>> = AtomicPtr::new(ptr::null_mut());

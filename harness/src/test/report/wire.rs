@@ -98,6 +98,11 @@ pub fn lock() -> Option<WireGuard> {
     Some(wire)
 }
 
+/// Whether the caller runs under [`lock`], as the platform's `write` does.
+pub fn is_held_by_this_cpu() -> bool {
+    platform::knows_cpus() && HOLDER.load(Ordering::Relaxed) == platform::current_cpu()
+}
+
 /// Reserves the line for this CPU's crash report, or halts if another CPU has crashed first.
 ///
 /// # Safety

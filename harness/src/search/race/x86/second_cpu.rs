@@ -11,9 +11,10 @@ use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use super::cpu::{self, Identity, Idt, Registers};
 use crate::Threads;
 use crate::base::arch::InterruptsOff;
-use crate::search::race::{scoped_thread, timed_wait};
+use crate::search::race::scoped_thread;
 use crate::search::rounds;
 use crate::test::report::{Bucket, Note, Place};
+use crate::test::timed_wait;
 
 /// The second CPU is running as a thread of the kernel.
 const IN_KERNEL: u8 = 0;
