@@ -20,6 +20,8 @@ vectors:
 .rept 16
     mrs x0, elr_el1
     mov x1, x29
+    mrs x2, esr_el1
+    mrs x3, far_el1
     b exception
     .balign 128
 .endr

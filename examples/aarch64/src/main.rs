@@ -38,12 +38,19 @@ extern "C" fn kernel_main() -> ! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn exception(pc: usize, frame_pointer: usize) -> ! {
+extern "C" fn exception(pc: usize, frame_pointer: usize, syndrome: usize, far: usize) -> ! {
+    let (name, address) = match syndrome >> 26 & 0x3f {
+        0x00 => ("undefined instruction", None),
+        0x20 | 0x21 => ("instruction abort", Some(far)),
+        0x24 | 0x25 => ("data abort", Some(far)),
+        0x3c => ("breakpoint", None),
+        _ => ("unexpected exception", None),
+    };
     kharness::on_fault(kharness::Fault {
-        name: "exception",
+        name,
         pc,
         frame_pointer,
-        address: None,
+        address,
     });
     kharness::qemu::psci_exit(false)
 }

@@ -18,5 +18,7 @@ _start:
 vector:
     csrr a0, sepc
     mv a1, s0
+    csrr a2, scause
+    csrr a3, stval
     tail trap
 .popsection

@@ -38,12 +38,20 @@ extern "C" fn kernel_main() -> ! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn trap(pc: usize, frame_pointer: usize) -> ! {
+extern "C" fn trap(pc: usize, frame_pointer: usize, cause: usize, value: usize) -> ! {
+    let (name, address) = match cause {
+        0 | 4 | 6 => ("misaligned address", Some(value)),
+        1 | 5 | 7 => ("access fault", Some(value)),
+        2 => ("illegal instruction", None),
+        3 => ("breakpoint", None),
+        12 | 13 | 15 => ("page fault", Some(value)),
+        _ => ("unexpected trap", None),
+    };
     kharness::on_fault(kharness::Fault {
-        name: "exception",
+        name,
         pc,
         frame_pointer,
-        address: None,
+        address,
     });
     kharness::qemu::sbi_exit(false)
 }

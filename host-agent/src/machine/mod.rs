@@ -85,6 +85,28 @@ pub struct FirstException {
     pub address: Option<u64>,
 }
 
+/// An exception or an interrupt of a RISC-V or AArch64 CPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trap {
+    /// Its name, such as "load page fault".
+    pub name: String,
+    /// The instruction that raised it.
+    pub pc: u64,
+    /// The registers that describe it. RISC-V's names lack the letter of the privilege mode.
+    pub registers: Vec<(&'static str, u64)>,
+}
+
+/// The last trap that was neither an interrupt nor a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LastFault {
+    /// The trap itself.
+    pub trap: Trap,
+    /// Whether it came several times in a row.
+    pub repeats: bool,
+    /// The trap before those, of any kind.
+    pub before: Option<Trap>,
+}
+
 /// An emulator, a process or a board. Dropping it leaves nothing running.
 pub trait Machine: Send {
     /// Starts a fresh kernel from an image that has `request` in its request block.
@@ -151,6 +173,13 @@ pub trait Inspector {
 
     /// Ends the recording, and gives the start of the triple fault in it, if there was one.
     fn first_exception(&mut self) -> Option<FirstException>;
+
+    /// The same for RISC-V and AArch64, where no fault resets the machine.
+    fn last_fault(&mut self) -> Option<LastFault>;
+
+    /// Whether the first CPU takes one trap after another, with no handler that could end that.
+    /// A reset leaves old values in some registers, so those count only `in_first_boot`.
+    fn is_in_trap_loop(&mut self, in_first_boot: bool) -> bool;
 }
 
 /// Stops a kernel at a breakpoint, and lets the user attach gdb there.

@@ -37,7 +37,7 @@ pub struct Attempt {
     pub evidence: Evidence,
     /// How many tests its kernel had run before it, with those of the kernels before a restart.
     pub position: u32,
-    /// If it reset the machine, perhaps by a triple fault, the index of the note that says so.
+    /// If it reset the machine, perhaps by a triple fault, or trapped with no handler: the index of the note that says so.
     pub reset_note: Option<usize>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kharness_protocol::event::Part;
 
 use super::note::{Note, NotePiece};
-use super::stack_overflow;
+use super::{stack_overflow, traps};
 use crate::config::Arch;
 use crate::image::elf::Elf;
 use crate::machine::{FirstException, Machine, Stop};
@@ -25,6 +25,8 @@ pub enum Death {
     Endless(Duration),
     /// It has recorded a crash that came before the run, and its handler has not ended the machine.
     EarlyCrash,
+    /// Its CPU takes one trap after another, since it has no handler.
+    TrapLoop,
     /// The run was cancelled.
     Interrupted,
 }
@@ -39,7 +41,8 @@ pub fn describe(
 ) -> Note {
     let cpus = machine.inspector().map(|inspector| inspector.cpus());
     let cpus = cpus.unwrap_or_default();
-    if let Some(stack_pointer) = cpus.first().and_then(|cpu| cpu.stack_pointer)
+    let stack_pointer = cpus.first().and_then(|cpu| cpu.stack_pointer);
+    if let Some(stack_pointer) = stack_pointer
         && let Some(inspector) = machine.inspector()
         && let Some(overflow) = stack_overflow::find(inspector, elf, stack_pointer)
     {
@@ -51,12 +54,22 @@ pub fn describe(
         Death::Endless(timeout) => format!(
             "timed out: the test still makes progress after {TIMEOUT_FACTOR} times its timeout of {timeout:?}; if it needs that long, raise its `timeout_ms`"
         ),
+        Death::TrapLoop => {
+            format!("the CPU trapped {when}, and the kernel has no handler for that")
+        }
         Death::EarlyCrash => "this happened before the call of `kharness::run`".into(),
         Death::Stopped(stop @ Stop::Reset) if elf.arch().is_some_and(Arch::is_x86) => {
             format!("{stop} {when} (a triple fault, or a reset on request)")
         }
         Death::Stopped(stop) => format!("{stop} {when}"),
     });
+    if let Some(stack_pointer) = stack_pointer.filter(|_| elf.is_thumb())
+        && let Some(inspector) = machine.inspector()
+    {
+        let fault = traps::of_cortex_m(inspector, elf, stack_pointer);
+        note.pieces
+            .extend(fault.into_iter().flat_map(|it| it.pieces));
+    }
     for (number, mut cpu) in cpus.into_iter().enumerate() {
         let pc = cpu.stack.first().map(|pc| pc.wrapping_sub(slide));
         if pc.is_some_and(|pc| symbols::has_no_frame_yet(elf, pc)) {

@@ -20,6 +20,7 @@ mod driver;
 mod early_crash;
 mod note;
 mod outcomes;
+mod pending_future;
 mod render;
 pub mod replay;
 mod schedule;
@@ -27,6 +28,7 @@ mod stack_overflow;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod traps;
 mod worker;
 
 use std::collections::{HashMap, VecDeque};
@@ -291,7 +293,7 @@ fn cannot_boot(outcomes: &Outcomes, mut evidence: Evidence, death: Option<Death>
     } else {
         cause += "\nits console was empty";
     }
-    if matches!(death, Some(Death::EarlyCrash)) {
+    if matches!(death, Some(Death::EarlyCrash | Death::TrapLoop)) {
         help = "fix that crash in the kernel's boot";
     }
     Error::cannot_run(cause, help)

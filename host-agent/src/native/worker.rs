@@ -2,6 +2,7 @@
 //! the further runs that explain a failure.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::Message;
 use super::attempt::{Attempt, Job};
@@ -9,11 +10,16 @@ use super::crash_diagnosis::{self, Death};
 use super::driver::Driver;
 use super::note::Note;
 use super::transcript::Evidence;
+use super::traps;
+use crate::config::Arch;
 use crate::error::Result;
 use crate::outcome::Status;
 
 /// A kernel that reaches no test this many times in a row ends the run.
 const MOST_FAILED_BOOTS: u32 = 3;
+
+/// How long a boot that timed out is given when it runs again, only to see whether it traps.
+const TRACED_BOOT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One machine's share of a run.
 pub struct Worker<'a> {
@@ -57,7 +63,7 @@ impl Worker<'_> {
             for attempt in held {
                 self.follow_up(attempt, jobs, &mut queue);
             }
-            let boot = boot?;
+            let mut boot = boot?;
             let explained_later = boot.unexplained.is_some();
             unexplained = boot.unexplained.or(unexplained);
             if attempts > 0 || explained_later || !boot.outside.notes.iter().any(Note::is_red) {
@@ -66,8 +72,14 @@ impl Worker<'_> {
                 continue;
             }
             let death = boot.died_before_tests;
-            let is_final = matches!(death, Some(Death::TimedOut(_) | Death::EarlyCrash));
+            let is_final = matches!(
+                death,
+                Some(Death::TimedOut(_) | Death::EarlyCrash | Death::TrapLoop)
+            );
             if is_final || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
+                if let Some((death, &job)) = death.zip(queue.front()) {
+                    boot.outside.notes.splice(..0, self.trace_boot(death, job));
+                }
                 send(vec![Message::CannotBoot(boot.outside, death)]);
                 return Ok(());
             }
@@ -83,18 +95,9 @@ impl Worker<'_> {
     /// Explains a red attempt further, and queues its retry.
     fn follow_up(&mut self, mut attempt: Attempt, boot: &[Job], queue: &mut VecDeque<Job>) {
         let options = self.driver.options;
-        if let Some(reset_note) = attempt.reset_note
-            && !options.gdb
-            && let Some(inspector) = self.driver.machine.inspector()
-            && inspector.trace_exceptions()
-        {
-            // Tracing is slow, so it is on only for a second run of the one test.
-            self.fails_after(&[], attempt.job);
-            let inspector = self.driver.machine.inspector();
-            if let Some(exception) = inspector.and_then(|it| it.first_exception()) {
-                let note = crash_diagnosis::triple_fault(&exception, self.driver.slide);
-                attempt.evidence.notes.insert(reset_note, note);
-            }
+        if let Some(at) = attempt.reset_note {
+            let notes = self.trace(attempt.job);
+            attempt.evidence.notes.splice(at..at, notes);
         }
         if options.bisect && attempt.job.retries == 0 {
             let before = boot.get(..attempt.position as usize).unwrap_or_default();
@@ -108,6 +111,38 @@ impl Worker<'_> {
             queue.push_back(job);
         }
         (self.send)(vec![Message::Attempt(attempt)]);
+    }
+
+    /// Boots a RISC-V or Arm kernel that reached no test once more, and says how it trapped.
+    fn trace_boot(&mut self, death: Death, job: Job) -> Vec<Note> {
+        if self.is_x86() {
+            return Vec::new();
+        } else if let Death::TimedOut(_) = death {
+            self.driver.boot_timeout = self.driver.boot_timeout.min(TRACED_BOOT_TIMEOUT);
+        }
+        self.trace(job)
+    }
+
+    /// Runs `job` again, and names the exception that ends it. Tracing is too slow for other runs.
+    fn trace(&mut self, job: Job) -> Vec<Note> {
+        let inspector = self.driver.machine.inspector();
+        if self.driver.options.gdb || !inspector.is_some_and(|it| it.trace_exceptions()) {
+            return Vec::new();
+        }
+        self.fails_after(&[], job);
+        let (is_x86, elf, slide) = (self.is_x86(), &self.driver.kernel.elf, self.driver.slide);
+        let notes = self.driver.machine.inspector().and_then(|it| match is_x86 {
+            true => Some(vec![crash_diagnosis::triple_fault(
+                &it.first_exception()?,
+                slide,
+            )]),
+            false => Some(traps::describe(it.last_fault()?, elf, slide)),
+        });
+        notes.unwrap_or_default()
+    }
+
+    fn is_x86(&self) -> bool {
+        self.driver.kernel.elf.arch().is_none_or(Arch::is_x86)
     }
 
     /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.

@@ -7,7 +7,7 @@ use crate::other_kernels::cargo;
 use crate::support::{Run, checkout, clean_command};
 
 /// A copy of an example, with each `(text, addition)` added after that text in its `main.rs`.
-fn planted(example: &str, bug: &str, additions: &[(&str, &str)]) -> PathBuf {
+pub fn planted(example: &str, bug: &str, additions: &[(&str, &str)]) -> PathBuf {
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{example}-{bug}"));
     let (examples, original) = (checkout("examples"), checkout("examples").join(example));
     Run::of(clean_command("cp").arg("-aT").arg(&original).arg(&copy)).exits(0);
@@ -37,7 +37,7 @@ fn planted(example: &str, bug: &str, additions: &[(&str, &str)]) -> PathBuf {
 }
 
 /// The boot timeout is so long that only a reported crash ends the run.
-fn cargo_test(folder: &Path, arguments: &[&str]) -> Run {
+pub fn cargo_test(folder: &Path, arguments: &[&str]) -> Run {
     let mut cargo = cargo(folder);
     cargo
         .args(["test", "--target-dir"])
@@ -45,7 +45,7 @@ fn cargo_test(folder: &Path, arguments: &[&str]) -> Run {
     Run::reported(cargo.args(["--", "--boot-timeout", "600"]).args(arguments))
 }
 
-const BEFORE_THE_RUN: &str = "if kharness::ENABLED {";
+pub const BEFORE_THE_RUN: &str = "if kharness::ENABLED {";
 
 fn reports_an_early_panic(example: &str) {
     let panic =

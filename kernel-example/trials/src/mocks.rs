@@ -166,7 +166,8 @@ fn captures_too_much() {
     let large = move || u32::from(first[second]);
     mock!(sector_count, large);
     mock!(next, move |_| large());
-    mock!(Volume::tail, move |volume, _, _| &mut volume.0[large() as usize..]);
+    mock!(Volume::tail, move |volume, _, _| &mut volume.0
+        [large() as usize..]);
     mock!(first_byte, move |_| large() as u8); // at: the mock that does not fit
 }
 

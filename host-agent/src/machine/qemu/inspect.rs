@@ -106,6 +106,32 @@ pub fn program_counter(monitor: &mut Monitor) -> Option<u64> {
         .find_map(|it| number_after(&registers, it.pc))
 }
 
+/// Whether the first CPU of a RISC-V or AArch64 guest has trapped to a vector that holds no handler.
+pub fn is_in_trap_loop(monitor: &mut Monitor, in_first_boot: bool) -> bool {
+    /// Where an AArch64 kernel's own exception goes while VBAR is 0. Nothing there can run.
+    const UNSET_VECTOR: u64 = 0x200;
+    /// OpenSBI leaves the kernel's entry in `stvec`, so a trap starts the kernel again.
+    const KERNEL_ENTRIES: [u64; 2] = [0x8020_0000, 0x8040_0000];
+    /// The bit of `mstatus` that a trap from supervisor mode sets, and its return clears.
+    const SPP: u64 = 1 << 8;
+    let registers = monitor
+        .human_command("info registers", 0)
+        .unwrap_or_default();
+    let read = |name: &str| number_after(&registers, &format!(" {name} "));
+    let faults_at_vector = |[cause, pc, vector]: [&str; 3]| {
+        // An instruction access fault, an illegal instruction or an instruction page fault.
+        matches!(read(cause), Some(1 | 2 | 12)) && read(pc) == read(vector).map(|it| it & !3)
+    };
+    let has_restarted = in_first_boot
+        && read("stvec").is_some_and(|vector| KERNEL_ENTRIES.contains(&vector))
+        && read("scause").is_some_and(|cause| cause != 0)
+        && read("mstatus").is_some_and(|status| status & SPP != 0);
+    number_after(&registers, " PC=") == Some(UNSET_VECTOR)
+        || faults_at_vector(["scause", "sepc", "stvec"])
+        || faults_at_vector(["mcause", "mepc", "mtvec"])
+        || has_restarted
+}
+
 /// Up to `count` words of `size` bytes, at an address as `cpu` sees it.
 pub fn words(monitor: &mut Monitor, cpu: usize, address: u64, count: usize, size: u64) -> Vec<u64> {
     let size = if size == 8 { 'g' } else { 'w' };

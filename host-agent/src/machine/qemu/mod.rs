@@ -13,6 +13,7 @@ mod inspect;
 mod launch;
 pub mod monitor;
 mod process;
+mod trap_log;
 mod uefi_firmware;
 
 use std::io;
@@ -21,7 +22,9 @@ use std::time::Duration;
 
 use kharness_protocol::request::BODY_OFFSET;
 
-use super::{CpuState, Debugger, FastReset, FirstException, Inspector, Machine, Reading, Stop};
+use super::{
+    CpuState, Debugger, FastReset, FirstException, Inspector, LastFault, Machine, Reading, Stop,
+};
 use crate::config::{Arch, Boot};
 use crate::error::{Error, Result};
 use crate::image::Format;
@@ -213,7 +216,8 @@ impl Inspector for Qemu<'_> {
     }
 
     fn trace_exceptions(&mut self) -> bool {
-        if self.launch.arch.is_x86() {
+        // The log of a 32-bit Arm does not say which instruction trapped.
+        if self.launch.arch != Arch::Arm {
             (self.process, self.exception_log) = (None, PrivateFile::on_disk().ok());
         }
         self.exception_log.is_some()
@@ -222,6 +226,23 @@ impl Inspector for Qemu<'_> {
     fn first_exception(&mut self) -> Option<FirstException> {
         self.process = None;
         exception_log::first_exception(io::BufReader::new(self.exception_log.take()?.0))
+    }
+
+    fn last_fault(&mut self) -> Option<LastFault> {
+        self.process = None;
+        trap_log::last_fault(io::BufReader::new(self.exception_log.take()?.0))
+    }
+
+    fn is_in_trap_loop(&mut self, in_first_boot: bool) -> bool {
+        /// Only a loop logs this many bytes: about 100,000 traps.
+        const LARGEST_LOG: u64 = 16 << 20;
+        let arch = self.launch.arch;
+        if arch.is_x86() || arch == Arch::Arm {
+            return false;
+        }
+        let log = self.exception_log.as_ref().map(|log| log.0.metadata());
+        matches!(log, Some(Ok(log)) if log.len() > LARGEST_LOG)
+            || (self.monitor()).is_some_and(|it| inspect::is_in_trap_loop(it, in_first_boot))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Boot, BootState, Death, Driver, State};
 use crate::machine::Stop;
-use crate::native::{Attempt, Note, breadcrumb, crash_diagnosis, early_crash};
+use crate::native::{Attempt, Note, breadcrumb, crash_diagnosis, early_crash, pending_future};
 use crate::outcome::Status;
 
 impl Driver<'_> {
@@ -46,8 +46,8 @@ impl Driver<'_> {
         }
         let mut evidence = transcript.take_evidence(position);
         evidence.notes.extend(early_crash);
-        let reset_note =
-            matches!(death, Death::Stopped(Stop::Reset)).then_some(evidence.notes.len());
+        let reset_note = matches!(death, Death::Stopped(Stop::Reset) | Death::TrapLoop)
+            .then_some(evidence.notes.len());
         if transcript.running().is_some() {
             evidence.notes.push(describe("during the test"));
         } else {
@@ -59,10 +59,14 @@ impl Driver<'_> {
             let notes = breadcrumb::read(&mut *self.machine, elf, slide);
             evidence.notes.extend(notes);
         }
+        if matches!(death, Death::TimedOut(_) | Death::Endless(_)) {
+            let pending = pending_future::read(&mut *self.machine, elf, slide);
+            evidence.notes.extend(pending);
+        }
         let status = match death {
             Death::TimedOut(_) | Death::Endless(_) => Status::TimedOut,
             Death::Interrupted => Status::NotRun,
-            Death::Stopped(_) | Death::EarlyCrash => Status::Crashed,
+            Death::Stopped(_) | Death::EarlyCrash | Death::TrapLoop => Status::Crashed,
         };
         Some(Attempt {
             reset_note,

@@ -5,6 +5,7 @@ mod attribute_crash;
 mod watch_boot;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use kharness_protocol::request::Request;
 
@@ -44,6 +45,8 @@ pub struct Driver<'a> {
     pub options: &'a Options,
     /// Ends a boot early, because the run is cancelled or has failed.
     pub stop: &'a Cancel,
+    /// How long a kernel may take to reach its tests.
+    pub boot_timeout: Duration,
     run_id: u32,
     listens: bool,
     twice: bool,
@@ -76,6 +79,7 @@ impl<'a> Driver<'a> {
             kernel,
             options,
             stop,
+            boot_timeout: options.boot_timeout,
             run_id: fastrand::u32(..),
             listens: false,
             request: Vec::new(),

@@ -24,7 +24,7 @@ const READ_PAUSE: Duration = Duration::from_micros(100);
 /// How long orders may go unanswered on a noisy line before they are sent again.
 const RESEND_AFTER: Duration = Duration::from_millis(300);
 
-/// How long a boot takes before its memory is searched for a crash, and the longest pause between
+/// How long a boot lasts before the machine is searched for a crash, and the longest pause between
 /// two such looks. A usual boot is over before the first.
 const EARLY_CRASH_LOOKS: (Duration, Duration) =
     (Duration::from_millis(250), Duration::from_secs(2));
@@ -122,9 +122,9 @@ impl Driver<'_> {
                 _ if current.transcript.is_over() => return Ok(None),
                 Reading::Stopped(stop) => return Ok(Some(Death::Stopped(stop))),
                 _ if is_overdue => return Ok(Some(Death::TimedOut(limit))),
-                Reading::Quiet if state == State::Booting && looked.elapsed() >= look_after => {
-                    if !self.options.gdb && self.early_crash().is_some() {
-                        return Ok(Some(Death::EarlyCrash));
+                Reading::Quiet | Reading::Bytes(_) if looked.elapsed() >= look_after => {
+                    if let Some(death) = self.look_for_crash(state, reading) {
+                        return Ok(Some(death));
                     }
                     (looked, look_after) =
                         (Instant::now(), EARLY_CRASH_LOOKS.1.min(2 * look_after));
@@ -135,6 +135,21 @@ impl Driver<'_> {
         }
         let in_a_test = current.transcript.unfinished().is_some();
         Ok((self.options.cancel.is_cancelled() && in_a_test).then_some(Death::Interrupted))
+    }
+
+    /// Finds a crash that the kernel can neither report nor end the machine for.
+    fn look_for_crash(&mut self, state: State, reading: Reading) -> Option<Death> {
+        let is_booting = state == State::Booting;
+        if self.options.gdb || state == State::Ended {
+            return None;
+        } else if is_booting && reading == Reading::Quiet && self.early_crash().is_some() {
+            return Some(Death::EarlyCrash);
+        }
+        let in_first_boot = is_booting && !self.listens;
+        let is_looping = self.machine.inspector()?.is_in_trap_loop(in_first_boot);
+        // A reset would leave the registers that show the loop.
+        self.line_is_clear &= !is_looping;
+        is_looping.then_some(Death::TrapLoop)
     }
 
     /// Answers a kernel that has asked for orders, and says whether there are any for it.
@@ -178,7 +193,7 @@ impl Driver<'_> {
             (State::Ended, _) => WATCH_AFTER_END,
             _ if self.options.gdb => return Duration::MAX,
             (_, Some(position)) => return self.timeout(current, position),
-            _ => self.options.boot_timeout,
+            _ => self.boot_timeout,
         };
         scaled(limit, self.options.timeout_scale)
     }
