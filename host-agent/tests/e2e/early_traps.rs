@@ -10,11 +10,11 @@ use crate::unreported_crashes::{BEFORE_THE_RUN, cargo_test, planted};
 const WILD_READ: [(&str, &str); 3] = [
     (
         "riscv64",
-        r#"unsafe { core::arch::asm!("lw {0}, ({0})", inout(reg) 0x7_0000_0000usize => _) };"#,
+        r#"unsafe { core::arch::asm!("lw {0}, ({0})", inout(reg) 0x70_0000_0000usize => _) };"#,
     ),
     (
         "aarch64",
-        r#"unsafe { core::arch::asm!("ldr {0}, [{0}]", inout(reg) 0x7_0000_0000usize => _) };"#,
+        r#"unsafe { core::arch::asm!("ldr {0}, [{0}]", inout(reg) 0x70_0000_0000usize => _) };"#,
     ),
     (
         "cortex-m3",
@@ -22,7 +22,7 @@ const WILD_READ: [(&str, &str); 3] = [
     ),
 ];
 
-const RISCV_TRAP: &str = "load access fault (scause 0x5, stval 0x700000000, sepc 0x802";
+const RISCV_TRAP: &str = "load access fault (scause 0x5, stval 0x7000000000, sepc 0x802";
 const AARCH64_TRAP: &str = "data abort: external abort (ESR 0x9";
 
 fn wild_read(example: &str) -> &'static str {
@@ -78,7 +78,7 @@ fn on_riscv64_with_no_handler() {
 #[test]
 fn on_aarch64_with_no_handler() {
     let unset = remove_handler("aarch64");
-    traps_early("aarch64", "no-vector", &unset, AARCH64_TRAP).says("FAR 0x700000000");
+    traps_early("aarch64", "no-vector", &unset, AARCH64_TRAP).says("FAR 0x7000000000");
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn on_aarch64_and_riscv64() {
     for (example, fault) in [("aarch64", "data abort"), ("riscv64", "access fault")] {
         let tests = format!(
             r#"
-            fn wild_read() {{ unsafe {{ (0x7_0000_0000 as *const u32).read_volatile() }}; }}
+            fn wild_read() {{ unsafe {{ (0x70_0000_0000 as *const u32).read_volatile() }}; }}
             #[kharness::test(expect_fault = "{fault}")]
             fn fault_is_right() {{ wild_read() }}
             #[kharness::test(expect_fault = "breakpoint")]
@@ -82,7 +82,7 @@ fn on_aarch64_and_riscv64() {
         let wrong = run.test("fault_is_wrong");
         wrong
             .is("crashed")
-            .says(&format!("{fault} at address 0x700000000"));
+            .says(&format!("{fault} at address 0x7000000000"));
         run.test("fault_is_missing").is("failed");
     }
 }

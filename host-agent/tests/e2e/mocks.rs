@@ -10,7 +10,7 @@ const FILE: &str = "kernel-example/trials/src/mocks.rs";
 
 #[test]
 fn a_mock_serves_every_caller_and_ends_with_its_test() {
-    let run = trial("mocks", &["--smp", "2"]);
+    let run = trial("mocks", &[]);
     let stuck = run.exits(1).test("has_a_call_that_never_returns");
     stuck.is("failed").says("another thread is still in it");
     stuck.points_at(FILE, "at: the slow mock");

@@ -205,6 +205,29 @@ fn a_sweep_takes_every_error_path() -> Result {
     Ok(())
 }
 
+// Exceptions, futures and mocks
+
+/// The text is the name that the kernel's handler gives to `kharness::on_fault`.
+#[kharness::test(category = "mm", expect_fault = "page fault")]
+fn an_exception_can_be_expected() {
+    // SAFETY: Nothing is mapped at the null page, so the read faults and touches no memory.
+    unsafe { core::arch::asm!("mov al, [8]", out("al") _) };
+}
+
+/// The harness polls the future, unless the kernel's `Platform` has a `block_on`.
+#[kharness::test(category = "sched")]
+async fn a_test_can_be_async() {
+    check_eq!(core::future::ready(7).await, 7);
+}
+
+/// A `#[kharness::mockable]` function can be replaced until the test ends.
+#[kharness::test(category = "boot")]
+fn a_function_can_be_mocked() {
+    let mock = kharness::mock!(arch::serial::write, |byte| check_eq!(byte, b'!'));
+    arch::serial::write(b'!');
+    check_eq!(mock.calls(), 1);
+}
+
 // Buffers and logs
 
 /// A scratch buffer may be far larger than the stack. It is not from the heap, so it works while a

@@ -2,13 +2,16 @@
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{FnArg, Lifetime, Path, ReceiverKind, Signature, Type};
+use syn::{FnArg, Lifetime, Path, ReceiverKind, ReturnType, Signature, Type};
 
 /// The bound, such as `for<'a> Fn(&'a str) -> &'a str`.
 pub fn of(signature: &Signature, of_trait: Option<&Path>) -> TokenStream {
     let declared = signature.generics.lifetimes();
     let mut lifetimes = Vec::from_iter(declared.map(|it| it.lifetime.clone()));
-    let mut output = signature.output.to_token_stream();
+    let mut output = match never_returns(signature) {
+        true => quote!(-> ::core::convert::Infallible),
+        false => signature.output.to_token_stream(),
+    };
     // What a method's result borrows without a name, it borrows from `self`. `Fn` has no such rule.
     let mut borrow_from_self = |named: &Option<Lifetime>| {
         let lifetime = named
@@ -42,6 +45,11 @@ pub fn of(signature: &Signature, of_trait: Option<&Path>) -> TokenStream {
         Some(path) => qualify_associated_types(bound, path),
         None => bound,
     }
+}
+
+/// Whether its result is `!`, which stable Rust does not allow in a bound.
+pub fn never_returns(signature: &Signature) -> bool {
+    matches!(&signature.output, ReturnType::Type(_, result) if matches!(**result, Type::Never(_)))
 }
 
 /// Whether the function must be in an `impl` block.

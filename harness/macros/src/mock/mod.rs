@@ -128,11 +128,16 @@ fn instrument(
     };
     let (arguments, bindings) = name_arguments(function);
     let call = Ident::new("call", Span::mixed_site());
+    let result = quote!((*#call)(#(#arguments),*));
+    let leave = match closure_type::never_returns(&function.sig) {
+        true => quote!(match #result {}),
+        false => quote!(return #result;),
+    };
     let prologue = quote! {
         ::kharness::__if_enabled! {
             #[allow(unreachable_code, clippy::used_underscore_binding, clippy::diverging_sub_expression)]
             if let ::core::option::Option::Some(#call) = #owner::#identify().enter() {
-                return (*#call)(#(#arguments),*);
+                #leave
             }
         }
         #bindings

@@ -61,7 +61,7 @@ impl Driver<'_> {
         }
         if matches!(death, Death::TimedOut(_) | Death::Endless(_)) {
             let pending = pending_future::read(&mut *self.machine, elf, slide);
-            evidence.notes.extend(pending);
+            evidence.notes.splice(..0, pending);
         }
         let status = match death {
             Death::TimedOut(_) | Death::Endless(_) => Status::TimedOut,
