@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::Run;
 use crate::unreported_crashes::{BEFORE_THE_RUN, cargo_test, planted};
 
-/// A read that no machine here answers. It is written out so that the line is the kernel's own.
+/// A read that faults. It is written out so that the line is the kernel's own.
 const WILD_READ: [(&str, &str); 3] = [
     (
         "riscv64",
@@ -85,8 +85,11 @@ fn on_aarch64_with_no_handler() {
 fn with_a_handler_before_the_run() {
     traps_early("riscv64", "early-trap", "", RISCV_TRAP);
     traps_early("aarch64", "early-trap", "", AARCH64_TRAP);
-    let trap = "hard fault: data bus error (CFSR 0x8200, HFSR 0x40000000, BFAR 0x70000000)";
-    traps_early("cortex-m3", "early-trap", "", trap);
+    let trap = "hard fault: data access violation (CFSR 0x82, HFSR 0x40000000, MMFAR 0x70000000)";
+    // This board answers every address, so a region of the MPU forbids this one.
+    let protect = "for (at, value) in [(0x9c, 0x7000_0010u32), (0xa0, 9), (0x94, 5)] {
+        unsafe { ((0xe000_ed00usize + at) as *mut u32).write_volatile(value) } }";
+    traps_early("cortex-m3", "early-trap", protect, trap);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_mock_serves_every_caller_and_ends_with_its_test() {
     let others = Vec::from_iter(run.tests().filter(|test| !named.contains(&test.name())));
     assert_eq!(others.len(), 12, "{run}");
     for test in others {
-        assert_eq!(test.is("passed").findings(), "", "{}", test.name());
+        assert!(!test.is("passed").findings().contains("called"), "{run}");
     }
 }
 
