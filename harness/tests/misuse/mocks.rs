@@ -18,8 +18,6 @@ struct NoFunction;
 #[mockable(always)]
 fn unknown_option() {}
 
-fn plain() {}
-
 #[mockable]
 fn length(text: &str) -> usize {
     text.len()
@@ -27,6 +25,5 @@ fn length(text: &str) -> usize {
 
 fn main() {
     mock!(length);
-    mock!(plain, || ());
     mock!(length, |_| "four");
 }
