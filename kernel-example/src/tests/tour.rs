@@ -67,10 +67,12 @@ fn cases_share_a_body(name: &str) -> Result {
 }
 
 /// As in libtest. The tests after this one run on a fresh kernel.
-#[kharness::test(category = "quota")]
-#[should_panic(expected = "refunded more than was charged")]
+#[kharness::test(category = "sched")]
+#[should_panic(expected = "may not wait while it holds a lock")]
 fn a_panic_can_be_expected() {
-    require_ok!(Account::new(10)).refund(1);
+    let lock = kernel_example::sched::Lock::new(());
+    let _held = lock.lock();
+    thread::yield_now();
 }
 
 // Tests that cannot run everywhere, or not yet
