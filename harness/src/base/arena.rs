@@ -34,10 +34,11 @@ pub fn carve<T>(region: &mut Region, bytes: usize) -> Region<T> {
     unsafe { part.align_to_mut().1 }
 }
 
-/// A region as values that are all `value`.
-pub fn filled<T: Copy>(mut region: Region, value: T) -> &'static mut [T] {
+/// A region as default values.
+pub fn filled<T: Default>(mut region: Region) -> &'static mut [T] {
     let room = carve::<T>(&mut region, usize::MAX);
-    room.iter_mut().for_each(|place| _ = place.write(value));
+    room.iter_mut()
+        .for_each(|place| _ = place.write(T::default()));
     // SAFETY: the line above has written each element.
     unsafe { room.assume_init_mut() }
 }
