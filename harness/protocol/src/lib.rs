@@ -20,3 +20,7 @@ pub const VERSION: u16 = 2;
 /// The path of `kharness::run` in an image's debug information, in every version. Backtraces end
 /// there.
 pub const ENTRY_FUNCTION: &str = "kharness::runner::run";
+
+/// The name of the word that holds the frame pointer of the function that calls tests.
+/// Since version 2.
+pub const RUNNER_FRAME_SYMBOL: &str = "KHARNESS_RUNNER_FRAME";

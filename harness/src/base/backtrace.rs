@@ -17,7 +17,12 @@ pub const FATAL_DEPTH: usize = 3 * DEPTH;
 
 const LARGEST_FRAME: usize = 64 * 1024;
 
-/// The frame that calls tests. Nothing above it is of interest.
+/// The frame that calls tests. Nothing above it is of interest. The host begins here when it looks
+/// for a blocked test's calls.
+#[cfg_attr(
+    all(feature = "enabled", feature = "backtrace"),
+    unsafe(export_name = "KHARNESS_RUNNER_FRAME")
+)]
 static RUNNER_FRAME: AtomicUsize = AtomicUsize::new(0);
 
 #[inline(always)]

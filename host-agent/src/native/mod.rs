@@ -11,6 +11,7 @@
 //! - The *slide* is how far above its link address a kernel was loaded.
 
 mod attempt;
+mod blocked_thread;
 mod boot_state;
 mod breadcrumb;
 mod crash_diagnosis;

@@ -27,6 +27,7 @@ mod protocol_1;
 mod qemu;
 mod races;
 mod reports;
+mod schedulers;
 mod selection;
 mod signals;
 mod targets;

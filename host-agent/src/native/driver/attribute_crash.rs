@@ -2,7 +2,9 @@
 
 use super::{Boot, BootState, Death, Driver, State};
 use crate::machine::Stop;
-use crate::native::{Attempt, Note, breadcrumb, crash_diagnosis, early_crash, pending_future};
+use crate::native::{
+    Attempt, Note, blocked_thread, breadcrumb, crash_diagnosis, early_crash, pending_future,
+};
 use crate::outcome::Status;
 
 impl Driver<'_> {
@@ -62,6 +64,14 @@ impl Driver<'_> {
         if matches!(death, Death::TimedOut(_) | Death::Endless(_)) {
             let pending = pending_future::read(&mut *self.machine, elf, slide);
             evidence.notes.splice(..0, pending);
+        }
+        if !matches!(death, Death::Stopped(_) | Death::EarlyCrash)
+            && current.transcript.running().is_some()
+            && let Some(inspector) = self.machine.inspector()
+        {
+            let test = current.test_at(position).function;
+            let thread = blocked_thread::read(inspector, elf, slide, test);
+            evidence.notes.extend(thread);
         }
         let status = match death {
             Death::TimedOut(_) | Death::Endless(_) => Status::TimedOut,
