@@ -109,6 +109,41 @@ mod planted {
         while core::hint::black_box(true) {}
     }
 
+    #[cfg(target_pointer_width = "64")]
+    mod blocked {
+        #[kharness::test(timeout_ms = 500)]
+        #[ignore = "red on purpose"]
+        fn blocks() {
+            drop(super::copy(b"leaves stale frames"));
+            wait(); // calls what blocks
+            kharness::check!(false, "the host ends the test");
+        }
+
+        #[inline(never)]
+        fn wait() {
+            core::hint::black_box(&mut [core::mem::MaybeUninit::<u8>::uninit(); 2000]);
+            leave_for_idle_task(); // blocks here
+            core::hint::black_box(());
+        }
+
+        /// What a scheduler does when no thread can run: it idles on a stack that has no frames.
+        #[inline(never)]
+        fn leave_for_idle_task() {
+            use core::arch::asm;
+            if core::hint::black_box(true) {
+                // SAFETY: nothing uses the frame pointer again, since the loop never ends.
+                unsafe {
+                    #[cfg(target_arch = "x86_64")]
+                    asm!("xor ebp, ebp", "2: jmp 2b");
+                    #[cfg(target_arch = "aarch64")]
+                    asm!("mov x29, xzr", "2: b 2b");
+                    #[cfg(target_arch = "riscv64")]
+                    asm!("li s0, 0", "2: j 2b");
+                }
+            }
+        }
+    }
+
     #[kharness::test]
     #[ignore = "red on purpose"]
     fn changes_the_interrupt_mask() {

@@ -155,6 +155,11 @@ pub enum NoteKind {
     Remark,
     /// A remark that even a quiet run shows. Since version 2.
     Warning,
+    /// A leak that the kernel leaves to the host to judge. It counts in `red` from its
+    /// [`Part::Ledger`] on. Since version 2.
+    Leak,
+    /// Describes the round in which the [`Self::Leak`]s just before it were found. Since version 2.
+    LeakRound,
 }
 
 /// A piece of a note.
@@ -201,6 +206,13 @@ pub enum Part<'a> {
     /// Ends a note that is shown only if no earlier such note of its test has its place.
     /// Since version 2.
     OncePerPlace,
+    /// Ends the note of a leak whose origin is known. Since version 2.
+    Ledger {
+        /// The name of the leak's ledger.
+        name: &'a str,
+        /// Where the leak puts its test.
+        bucket: Bucket,
+    },
 }
 
 /// What a side of a race does in one step.

@@ -32,7 +32,7 @@ pub const SPANS: usize = 16;
 pub const MAX_REPLAY: usize = 96;
 
 /// The most bytes that a test keeps across a [restart](crate::event::Event::Restart). With a
-/// replay payload, the two together hold at most 216.
+/// replay payload, the two together hold at most 215.
 pub const MAX_STATE: usize = 128;
 
 /// The block as it is built: with no request, so the kernel runs at once and prints text.
@@ -61,6 +61,9 @@ pub struct Request<'a> {
     pub at_once: bool,
     /// As [`OrdersFrame::resume`], for the orders in this request only. Since version 2.
     pub resume: Option<&'a [u8]>,
+    /// Leave leaks to the host, as notes of the kind [`Leak`](crate::event::NoteKind::Leak).
+    /// Since version 2.
+    pub host_judges_leaks: bool,
 }
 
 impl<'a> Request<'a> {

@@ -8,6 +8,7 @@ use kharness_protocol::request::{BLOCK_SIZE, Orders, OrdersFrame, Request, Span,
 
 use super::one_test::run_test;
 use crate::base::arena::RAISE_LIMIT;
+use crate::detect::leaks::host_verdict;
 use crate::search::replay;
 use crate::test::fresh_kernel;
 use crate::test::platform::{self, Platform};
@@ -42,6 +43,7 @@ pub fn serve(platform: &Platform, mut request: Request<'static>) -> bool {
     }
     replay::request(request.replay);
     super::try_clock();
+    host_verdict::set_wanted(request.host_judges_leaks);
     super::report_missing_hooks(platform);
     let mut waiting = Event::Hello {
         version: VERSION,

@@ -10,6 +10,7 @@ use kharness_protocol::trail::{self, RACE_KIND};
 use super::replay::Numbers;
 use super::{breadcrumb, replay};
 use crate::base::lock::Lock;
+use crate::detect::leaks::host_verdict;
 use crate::detect::{All, Crash, Detector};
 use crate::test::records::Scope;
 use crate::test::report::{self, Note, Place, wire};
@@ -109,9 +110,13 @@ impl Search {
         All::end(Scope::Round);
         self.show_progress();
         let clean = report::problems() == problems;
-        if !clean {
+        let explain = || {
             describe();
             All::explain();
+        };
+        host_verdict::describe_round(|| _ = clean.then(explain));
+        if !clean {
+            explain();
         }
         breadcrumb::clear();
         clean

@@ -36,7 +36,7 @@ pub fn permanent<T>(grow: impl FnOnce() -> T) -> T {
     if !crate::ENABLED || platform::active().is_none() {
         return grow();
     }
-    let entered = enter();
+    let entered = enter(Caller::current());
     let grown = grow();
     if let Some(caller) = entered {
         leave(caller);
@@ -44,9 +44,17 @@ pub fn permanent<T>(grow: impl FnOnce() -> T) -> T {
     grown
 }
 
+/// Puts all that another `task` does inside [`permanent`], or ends that.
+pub fn set_for_task(task: u64, is_inside: bool) {
+    let in_interrupt = false;
+    match is_inside {
+        true => _ = enter(Caller { task, in_interrupt }),
+        false => leave(Caller { task, in_interrupt }),
+    }
+}
+
 #[track_caller]
-fn enter() -> Option<Caller> {
-    let caller = Caller::current();
+fn enter(caller: Caller) -> Option<Caller> {
     let mut inside = INSIDE.lock();
     if inside.contains(&caller) {
         return None;

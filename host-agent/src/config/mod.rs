@@ -1,5 +1,6 @@
 //! Settings as plain data. A flag beats its `KHARNESS_*` variable, which beats `kharness.toml`.
 
+mod allowed_leak;
 mod device;
 mod find;
 mod given;
@@ -15,6 +16,7 @@ use clap::FromArgMatches;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
+pub use allowed_leak::AllowedLeak;
 pub use device::DeviceOptions;
 use find::Found;
 pub use given::{Given, Source, heading};
@@ -172,6 +174,9 @@ pub struct Settings {
     #[serde(deserialize_with = "value::signature_key")]
     #[arg(skip)]
     pub success_signature: Option<String>,
+    /// The leaks that fail no test.
+    #[arg(skip)]
+    pub allow_leaks: Vec<AllowedLeak>,
     /// What `kharness policy` forbids.
     #[arg(skip)]
     pub policy: Policy,
@@ -294,6 +299,20 @@ mod tests {
             ("timeout = inf", "a number of seconds"),
             ("qemu_args = '-s'", "[\""),
             ("CPU = 'max'", "twice"),
+            ("allow_leaks = [{ origin = 'a' }]", "`reason`"),
+            (
+                "allow_leaks = [{ origin = 'a', reason = ' ' }]",
+                "why it is no bug",
+            ),
+            (
+                "allow_leaks = [{ origin = '*::*', reason = 'b' }]",
+                "any leak",
+            ),
+            (
+                "allow_leaks = [{ Orign = 'a', reason = 'b' }]",
+                "did you mean `origin`?",
+            ),
+            ("allow_leaks = ['a']", "{ origin = "),
             ("success_signature = ' '", "would pass any output"),
         ] {
             let error = read(&format!("cpu = 'max'\n\n{line}\n"), true).unwrap_err();

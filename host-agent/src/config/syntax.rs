@@ -54,8 +54,14 @@ fn lower_keys(table: &mut DeTable<'_>, levels: u8) -> Result<(), Range<usize>> {
     let mut entries: Vec<_> = std::mem::take(table).into_iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     for (key, mut value) in entries {
-        if let (DeValue::Table(inner), 2..) = (value.get_mut(), levels) {
-            lower_keys(inner, levels - 1)?;
+        let values = match value.get_mut() {
+            DeValue::Array(items) => Vec::from_iter(items.iter_mut().map(Spanned::get_mut)),
+            value => vec![value],
+        };
+        for value in values {
+            if let (DeValue::Table(inner), 2..) = (value, levels) {
+                lower_keys(inner, levels - 1)?;
+            }
         }
         let lower = Spanned::new(key.span(), key.get_ref().to_lowercase().into());
         if table.insert(lower, value).is_some() {
@@ -78,6 +84,7 @@ fn advise(message: &str) -> (&str, String) {
         }
         Some((cause, "a sequence")) => (cause, r#"write a list, such as ["a", "b"]"#.into()),
         Some((cause, expected)) => (cause, format!("write {expected}")),
+        None if message.starts_with("missing field") => (message, "add it".into()),
         None => (message, r#"write TOML, such as boot = "uefi""#.into()),
     }
 }

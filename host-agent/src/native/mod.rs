@@ -19,6 +19,7 @@ pub mod decoder;
 mod defmt;
 mod driver;
 mod early_crash;
+pub mod leaks;
 mod note;
 mod outcomes;
 mod pending_future;
@@ -38,7 +39,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::config::Shard;
+use crate::config::{AllowedLeak, Shard};
 use crate::error::{Error, Result};
 use crate::image::Kernel;
 use crate::machine::Machine;
@@ -85,6 +86,8 @@ pub struct Options {
     pub gdb: bool,
     /// The payload of a replay string, or empty.
     pub replay: String,
+    /// The leaks that fail no test.
+    pub allow_leaks: Vec<AllowedLeak>,
     /// Ends the run early.
     pub cancel: Cancel,
 }
@@ -155,7 +158,7 @@ impl Session<'_> {
                     };
                     let ended = machines().and_then(|machine| {
                         let driver = driver::Driver::new(machine, kernel, options, stop);
-                        worker::Worker { driver, send }.run(queue)
+                        worker::Worker::new(driver, send).run(queue)
                     });
                     send(ended.err().map(Message::Failed).into_iter().collect());
                 });

@@ -4,7 +4,7 @@ use kharness_protocol::event::{NoteKind, Part};
 
 use super::schedule::Step;
 use crate::clipped::Clipped;
-use crate::outcome::Place;
+use crate::outcome::{Bucket, Place};
 
 const MOST_PIECES: usize = 256;
 const MOST_FRAMES: usize = 64;
@@ -19,6 +19,8 @@ pub struct Note {
     pub place: Option<Place>,
     /// Its contents, in order.
     pub pieces: Vec<NotePiece>,
+    /// If it reports a leak with a known origin, the name and the bucket of that leak's ledger.
+    pub ledger: Option<(String, Bucket)>,
     /// Whether it is left out if an earlier such note of its test has its place.
     pub is_once_per_place: bool,
 }
@@ -50,6 +52,7 @@ impl Note {
             kind,
             place: None,
             pieces: Vec::new(),
+            ledger: None,
             is_once_per_place: false,
         };
         note.add(Part::Text(text), 0);
@@ -64,6 +67,11 @@ impl Note {
     /// Whether it makes its test red.
     pub fn is_red(&self) -> bool {
         matches!(self.kind, NoteKind::Problem | NoteKind::Panic)
+    }
+
+    /// Whether it is red only if the host does not allow a leak.
+    pub fn is_left_to_host(&self) -> bool {
+        matches!(self.kind, NoteKind::Leak | NoteKind::LeakRound)
     }
 
     /// Adds a part from a kernel that was loaded `slide` bytes above its link address.
@@ -84,6 +92,7 @@ impl Note {
                 self.pieces.push(NotePiece::Text(clipped));
             }
             (Part::OncePerPlace, _) => self.is_once_per_place = true,
+            (Part::Ledger { name, bucket }, _) => self.ledger = Some((name.to_owned(), bucket)),
             (Part::Phrase(phrase), _) => self.add(Part::Text(phrase.text()), slide),
             (Part::Frames(frames), _) => self.add_frames(&frames, slide),
             (

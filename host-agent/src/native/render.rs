@@ -82,7 +82,9 @@ impl Renderer<'_> {
         }
         Finding {
             kind: match note.kind {
-                NoteKind::Problem | NoteKind::Panic => FindingKind::Problem,
+                NoteKind::Problem | NoteKind::Panic | NoteKind::Leak | NoteKind::LeakRound => {
+                    FindingKind::Problem
+                }
                 NoteKind::Reason => FindingKind::Reason,
                 NoteKind::Remark if !message.starts_with(INCOMPLETE) => FindingKind::Remark,
                 NoteKind::Remark | NoteKind::Warning => FindingKind::Warning,
@@ -105,7 +107,7 @@ impl Renderer<'_> {
     }
 
     /// The frames worth showing: the kernel's own, unless there are none.
-    fn backtrace(&self, addresses: &[u64], of_panic: bool) -> Vec<Frame> {
+    pub(super) fn backtrace(&self, addresses: &[u64], of_panic: bool) -> Vec<Frame> {
         // The walk may run on past the last real frame.
         let in_image = |(depth, address): &(usize, &u64)| {
             *depth == 0 || self.kernel.elf.read(**address, 1).is_some()

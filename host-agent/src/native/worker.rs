@@ -1,19 +1,22 @@
 //! Runs a list of tests to its end on one machine: a fresh kernel after each crash, retries, and
 //! the further runs that explain a failure.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use super::Message;
 use super::attempt::{Attempt, Job};
 use super::crash_diagnosis::{self, Death};
 use super::driver::Driver;
+use super::leaks::{self, LeakJudge};
 use super::note::Note;
+use super::render::Renderer;
 use super::transcript::Evidence;
 use super::traps;
 use crate::config::Arch;
 use crate::error::Result;
 use crate::outcome::Status;
+use crate::symbols::Symbols;
 
 /// A kernel that reaches no test this many times in a row ends the run.
 const MOST_FAILED_BOOTS: u32 = 3;
@@ -23,35 +26,54 @@ const TRACED_BOOT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One machine's share of a run.
 pub struct Worker<'a> {
-    /// Its machine.
-    pub driver: Driver<'a>,
-    /// Where its messages go.
-    pub send: &'a dyn Fn(Vec<Message>),
+    driver: Driver<'a>,
+    send: &'a dyn Fn(Vec<Message>),
+    leaks: LeakJudge<'a>,
 }
 
-impl Worker<'_> {
+impl<'a> Worker<'a> {
+    /// A worker on the machine of `driver`, whose messages go to `send`.
+    pub fn new(driver: Driver<'a>, send: &'a dyn Fn(Vec<Message>)) -> Self {
+        let (kernel, rules) = (driver.kernel, &driver.options.allow_leaks);
+        let symbols = Symbols::new(&kernel.elf);
+        let renderer = Renderer { kernel, symbols };
+        Self {
+            driver,
+            send,
+            leaks: LeakJudge { rules, renderer },
+        }
+    }
+
     /// Runs every job, unless the run is stopped first.
     pub fn run(&mut self, mut queue: VecDeque<Job>) -> Result<()> {
         let (options, stop, send) = (self.driver.options, self.driver.stop, self.send);
         let (mut failed_boots, mut unexplained) = (Vec::new(), None);
+        let mut have_leaked = HashSet::new();
         while !queue.is_empty() && !stop.is_cancelled() {
             let (mut held, mut attempts) = (Vec::new(), 0);
             let mut hold_red_attempts = |messages: Vec<Message>| {
                 let mut passed_on = Vec::with_capacity(messages.len());
                 for message in messages {
-                    let Message::Attempt(attempt) = message else {
+                    let Message::Attempt(mut attempt) = message else {
                         passed_on.push(message);
                         continue;
                     };
+                    self.leaks.judge(&mut attempt);
                     attempts += 1;
                     if matches!(attempt.status, Status::Crashed | Status::TimedOut) {
                         unexplained = None;
                     }
+                    // A held attempt waits for the end of its boot, which --fail-fast must not.
+                    let may_be_cache = is_leak(attempt.status)
+                        && attempt.evidence.notes.iter().any(|it| it.ledger.is_some())
+                        && !(options.gdb || options.fail_fast)
+                        && have_leaked.insert(attempt.job.test);
                     let follow_up = attempt.reset_note.is_some()
+                        || may_be_cache
                         || options.bisect
                         || attempt.job.retries < options.retries;
                     if attempt.status.is_red() && follow_up {
-                        held.push(attempt);
+                        held.push((attempt, may_be_cache));
                     } else {
                         passed_on.push(Message::Attempt(attempt));
                     }
@@ -60,7 +82,10 @@ impl Worker<'_> {
             };
             let boot = self.driver.boot(&mut queue, &mut hold_red_attempts);
             let jobs = boot.as_ref().map_or(&[][..], |boot| &boot.jobs);
-            for attempt in held {
+            for (mut attempt, may_be_cache) in held {
+                if may_be_cache {
+                    self.find_caches(&mut attempt);
+                }
                 self.follow_up(attempt, jobs, &mut queue);
             }
             let mut boot = boot?;
@@ -145,8 +170,25 @@ impl Worker<'_> {
         self.driver.kernel.elf.arch().is_none_or(Arch::is_x86)
     }
 
+    /// Runs a test that has leaked twice on a fresh kernel, to see which of its leaks recur.
+    fn find_caches(&mut self, attempt: &mut Attempt) {
+        let second = self.run_after(&[attempt.job], attempt.job);
+        // A run that was skipped or cut short has shown nothing.
+        if let Some(second) = second.filter(|it| it.status == Status::Passed || is_leak(it.status))
+        {
+            let notes = second.evidence.notes.iter();
+            let recurred = notes.filter_map(leaks::id_of).collect();
+            self.leaks.mark_caches(attempt, &recurred);
+        }
+    }
+
     /// Whether `victim` is red on a fresh kernel that runs `before` first. `None` if it did not run.
     fn fails_after(&mut self, before: &[Job], victim: Job) -> Option<bool> {
+        Some(self.run_after(before, victim)?.status.is_red())
+    }
+
+    /// The attempt of `victim` on a fresh kernel that runs `before` first.
+    fn run_after(&mut self, before: &[Job], victim: Job) -> Option<Attempt> {
         if self.driver.stop.is_cancelled() {
             return None;
         }
@@ -154,18 +196,19 @@ impl Worker<'_> {
         for job in &mut queue {
             (job.alone, job.unbatched) = (false, true);
         }
-        let mut red = None;
+        let mut last = None;
         let mut listen = |messages: Vec<Message>| {
             for message in messages {
-                if let Message::Attempt(attempt) = message
+                if let Message::Attempt(mut attempt) = message
                     && attempt.position as usize == before.len()
                 {
-                    red = Some(attempt.status.is_red());
+                    self.leaks.judge(&mut attempt);
+                    last = Some(attempt);
                 }
             }
         };
         self.driver.boot(&mut queue, &mut listen).ok()?;
-        red
+        last
     }
 
     /// Searches for the shortest start of `before` that makes `victim` fail.
@@ -192,4 +235,8 @@ impl Worker<'_> {
             }
         })
     }
+}
+
+fn is_leak(status: Status) -> bool {
+    matches!(status, Status::Leaked | Status::QuotaLeaked)
 }

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use super::history::History;
 use super::select::{self, Selection};
 use super::{RunOptions, RunPlan, Updates};
+use crate::config::{AllowedLeak, FILE_NAME};
 use crate::error::{Error, Result};
 use crate::image::{Kernel, cargo};
 use crate::machine::factory::MachineFactory;
@@ -52,6 +53,7 @@ pub(super) fn run(
         bisect: asked.bisect,
         gdb: asked.gdb,
         cancel: cancel.clone(),
+        allow_leaks: allowed_leaks(plan, kernel, updates),
         replay: (asked.replay.as_ref()).map_or_else(String::new, |replay| replay.payload.clone()),
     };
     let warning = OnceLock::new();
@@ -84,6 +86,18 @@ pub(super) fn run(
         updates(Update::Notice(notice));
     }
     Ok(())
+}
+
+/// The rules of `allow_leaks`, or a notice of why they cannot be applied.
+fn allowed_leaks(plan: &RunPlan, kernel: &Kernel, updates: Updates) -> Vec<AllowedLeak> {
+    let rules = &plan.settings.allow_leaks;
+    let obstacle = (rules.first()).and_then(|_| native::leaks::why_rules_cannot_apply(kernel));
+    let Some(why) = obstacle else {
+        return rules.clone();
+    };
+    let notice = format!("`allow_leaks` in {FILE_NAME} cannot be applied, as {why}");
+    updates(Update::Notice(notice));
+    Vec::new()
 }
 
 /// The tests of this run, in order. A run that leaves some out says so.

@@ -135,7 +135,9 @@ fn a_workspace_is_joined_and_tested_with_its_own_flags() {
     green.exits(0).test("keeps_flags").is("passed");
     green.test("searches").is("passed").says("schedules");
     let compiled = project.read("wrapper.log");
-    let own = compiled.lines().find(|line| line.contains(" os/src/lib.rs"));
+    let own = compiled
+        .lines()
+        .find(|line| line.contains(" os/src/lib.rs"));
     assert!(own.unwrap().contains("-Copt-level=1"), "{compiled}");
 
     an_image_keeps_its_detectors(&project);

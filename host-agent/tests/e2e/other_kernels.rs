@@ -92,6 +92,11 @@ fn has_backtraces(run: &Run) {
     names_line(run, "panics", "// calls what panics");
     names_line(run, "leaks", "// allocates");
     names_line(run, "leaks", "// leaks");
+    run.test("blocks")
+        .says("the test's own thread is on no CPU");
+    names_line(run, "blocks", "// blocks here");
+    names_line(run, "blocks", "// calls what blocks");
+    assert!(!run.test("hangs").findings().contains("on no CPU"), "{run}");
 }
 
 /// Runs the command that `--gdb` prints, and asks gdb where the kernel stands.

@@ -4,8 +4,11 @@ use core::panic::Location;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::base::lock::Lock;
-use crate::test::records::{RECORDS, Scope};
+use crate::test::records::{HEAP, Ledger, RECORDS, Scope};
 use crate::test::report::{self, Bucket, Note, Place};
+
+/// In how many ledgers one test or round can expect a leak.
+const MOST_LEDGERS: usize = 6;
 
 /// What the test has declared, for each [`Scope`].
 static DECLARED: Lock<[Declared; 2]> = Lock::new([Declared::NOTHING; 2]);
@@ -13,16 +16,23 @@ static ANY_DECLARED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub struct Declared {
-    /// How many bytes are to leak, and the line that says so.
-    pub expected: Option<(usize, &'static Location<'static>)>,
+    pub expected: [Option<Expected>; MOST_LEDGERS],
     pub ignored: bool,
     /// The line of the last remark, so that a sweep does not repeat it in each round.
     remarked: Option<&'static Location<'static>>,
 }
 
+/// How much of one ledger is to leak, and the line that says so.
+#[derive(Clone, Copy)]
+pub struct Expected {
+    pub ledger: &'static Ledger,
+    pub amount: usize,
+    pub place: &'static Location<'static>,
+}
+
 impl Declared {
     const NOTHING: Self = Self {
-        expected: None,
+        expected: [None; MOST_LEDGERS],
         ignored: false,
         remarked: None,
     };
@@ -32,15 +42,42 @@ impl Declared {
 /// less fails it. Several calls add up.
 #[track_caller]
 pub fn expect_leak(bytes: usize, why: &str) {
-    let place = Location::caller();
-    declare(
-        why,
-        format_args!("expects to leak {bytes} bytes"),
-        |declared| {
-            let earlier = declared.expected.map_or(0, |(bytes, _)| bytes);
-            declared.expected = Some((earlier.saturating_add(bytes), place));
-        },
-    );
+    HEAP.expect_leak(bytes, why);
+}
+
+impl Ledger {
+    /// Declares that items of this ledger outlive this test, or this round of a sweep, and that their
+    /// sizes add up to exactly `amount`. More or less fails it. Several calls add up.
+    #[track_caller]
+    pub fn expect_leak(&'static self, amount: usize, why: &str) {
+        let (ledger, place, mut has_room) = (self, Location::caller(), true);
+        let what = format_args!("expects to leak {}", self.quantity(amount));
+        declare(why, what, |declared| {
+            let mut slots = declared.expected.iter_mut();
+            let Some(slot) = slots.find(|it| it.is_none_or(|it| it.ledger.is(self))) else {
+                return has_room = false;
+            };
+            let amount = amount.saturating_add(slot.map_or(0, |it| it.amount));
+            *slot = Some(Expected {
+                ledger,
+                amount,
+                place,
+            });
+        });
+        if !has_room {
+            report::fail(format_args!(
+                "a test can expect leaks in at most {MOST_LEDGERS} ledgers: split it"
+            ));
+        }
+    }
+
+    /// An amount as reports word it: "24 bytes" of the heap, or "2 (timers)".
+    pub(super) fn quantity(&self, amount: usize) -> impl core::fmt::Display {
+        core::fmt::from_fn(move |f| match self.unit {
+            "" => write!(f, "{amount} ({})", self.name),
+            unit => write!(f, "{amount}{unit}"),
+        })
+    }
 }
 
 /// Declares that this test's leaks, in every ledger, are not to be judged. Reports show `why`.
@@ -69,10 +106,15 @@ fn declare(why: &str, what: core::fmt::Arguments, change: impl FnOnce(&mut Decla
     }
 }
 
+#[inline]
+pub fn is_any() -> bool {
+    ANY_DECLARED.load(Ordering::Relaxed)
+}
+
 /// Takes what was declared for `scope`. A test that ignores leaks ignores those of its rounds.
 #[inline]
 pub fn take(scope: Scope) -> Declared {
-    if !ANY_DECLARED.load(Ordering::Relaxed) {
+    if !is_any() {
         return Declared::NOTHING;
     }
     let [test, round] = &mut *DECLARED.lock();
@@ -82,7 +124,7 @@ pub fn take(scope: Scope) -> Declared {
         return core::mem::replace(test, Declared::NOTHING);
     }
     Declared {
-        expected: round.expected.take(),
+        expected: core::mem::take(&mut round.expected),
         ignored: core::mem::take(&mut round.ignored) || test.ignored,
         remarked: None,
     }

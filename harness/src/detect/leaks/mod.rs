@@ -3,6 +3,7 @@
 mod audit;
 mod balances;
 pub mod declared;
+pub mod host_verdict;
 pub mod quota;
 
 use super::{Allocation, Detector, Free};
@@ -23,10 +24,9 @@ impl Detector for Leaks {
 
     #[inline]
     fn end(scope: Scope) {
-        let declared = declared::take(scope);
         let mut records = RECORDS.lock();
-        if records.has_leaks(scope) || records.full_at > 0 || declared.expected.is_some() {
-            audit::report_leaks(&mut records, scope, declared);
+        if records.has_leaks(scope) || records.full_at > 0 || declared::is_any() {
+            audit::report_leaks(&mut records, scope);
         }
         records::end(&mut records, scope);
     }

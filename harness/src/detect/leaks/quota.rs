@@ -53,6 +53,12 @@ impl Quota {
         }
     }
 
+    /// Declares that charges of exactly `amount` in all outlive this test, or this round of a sweep.
+    #[track_caller]
+    pub fn expect_leak(&'static self, amount: usize, why: &str) {
+        self.0.expect_leak(amount, why);
+    }
+
     fn record_charge(&'static self, account: u64, amount: usize, walk: StackWalk) {
         with_balances(|balances| balances.charge(account, amount));
         let may_stay = is_permanent();

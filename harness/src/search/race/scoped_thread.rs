@@ -3,11 +3,16 @@
 //! The kernel's [`Threads`] hooks are safe functions, so no wrong hook may leave the thread with a
 //! dangling pointer. The thread takes its job from a static, at most once, and the caller does not
 //! return before the job has ended.
+//!
+//! The thread is the harness's, so what the kernel acquires to start, end and join it is permanent.
+//! Only what its job acquires can leak.
 
 use core::ptr;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
 use crate::Threads;
+use crate::base::once::Once;
+use crate::test::permanent::{self, permanent};
 use crate::test::platform;
 use crate::test::report;
 use crate::test::timed_wait;
@@ -17,6 +22,8 @@ static WAITING: AtomicPtr<Job<'static>> = AtomicPtr::new(ptr::null_mut());
 
 struct Job<'a> {
     work: *mut (dyn FnMut() + Send + 'a),
+    /// Set once `spawn` has returned: the thread's id, if the kernel tells tasks apart.
+    task: Once<Option<u64>>,
     ended: AtomicBool,
 }
 
@@ -26,6 +33,7 @@ struct Job<'a> {
 pub fn run_beside(threads: Threads, theirs: &mut (dyn FnMut() + Send), ours: &mut dyn FnMut()) {
     let job = Job {
         work: theirs,
+        task: Once::new(),
         ended: AtomicBool::new(false),
     };
     let pointer = (&raw const job).cast_mut().cast();
@@ -33,14 +41,20 @@ pub fn run_beside(threads: Threads, theirs: &mut (dyn FnMut() + Send), ours: &mu
         (threads.yield_now)();
     }
     let cpus = platform::active().map_or(1, |platform| platform.cpus.max(1));
-    match (threads.spawn)(
-        enter,
-        pointer as usize,
-        (platform::current_cpu() + 1) % cpus,
-    ) {
+    let cpu = (platform::current_cpu() + 1) % cpus;
+    let spawned = permanent(|| (threads.spawn)(enter, pointer as usize, cpu));
+    let knows_tasks = platform::active().is_some_and(|platform| platform.current_task.is_some());
+    let own = spawned.filter(|&task| knows_tasks && task != platform::current_task());
+    own.inspect(|&task| permanent::set_for_task(task, true));
+    job.task.set(own);
+    match spawned {
         Some(task) => {
             ours();
-            (threads.join)(task);
+            match own {
+                Some(_) => permanent(|| (threads.join)(task)),
+                // `permanent` would cover the job too.
+                None => (threads.join)(task),
+            }
         }
         None => {
             report::fail(format_args!("the kernel could not start a second thread"));
@@ -56,6 +70,7 @@ pub fn run_beside(threads: Threads, theirs: &mut (dyn FnMut() + Send), ours: &mu
         ));
         crate::search::rounds::abandon_test();
     }
+    own.inspect(|&task| permanent::set_for_task(task, false));
 }
 
 fn replace_waiting(old: *mut Job<'static>, new: *mut Job<'static>) -> bool {
@@ -68,7 +83,13 @@ fn enter(job: usize) {
         // SAFETY: only this thread has taken the job, and `run_beside` keeps it and its closure
         // alive until `ended` is set, which is the last access.
         unsafe {
+            while (*job).task.get().is_none() {
+                timed_wait::yield_now();
+            }
+            let own = (*job).task.get().copied().flatten();
+            own.inspect(|&task| permanent::set_for_task(task, false));
             (*(*job).work)();
+            own.inspect(|&task| permanent::set_for_task(task, true));
             (*job).ended.store(true, SeqCst);
         }
     }

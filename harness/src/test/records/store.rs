@@ -58,9 +58,16 @@ impl Record {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Origin {
+    backtrace: Backtrace,
+    /// The ledger whose leak from here was last sent to the host.
+    sent_for: Option<&'static Ledger>,
+}
+
 pub struct Records {
     items: Table<Record>,
-    origins: Table<Backtrace>,
+    origins: Table<Origin>,
     /// The scope of what is acquired now.
     pub scope: Scope,
     /// For each scope, how many of its records would leak.
@@ -128,7 +135,15 @@ impl Records {
 
     /// Where the record's item was acquired, if that is known.
     pub fn origin_of(&self, record: &Record) -> Option<&Backtrace> {
-        self.origins.get(record.origin.into())
+        let origin = self.origins.get(record.origin.into());
+        origin.map(|origin| &origin.backtrace)
+    }
+
+    /// Notes that the host has been sent the origin that `record` has. Says whether that is news.
+    pub fn mark_sent(&mut self, record: &Record) -> bool {
+        let sent_for = &mut self.origins[record.origin.into()].sent_for;
+        let earlier = sent_for.replace(record.ledger);
+        earlier.is_none_or(|earlier| !earlier.is(record.ledger))
     }
 
     /// The index of this backtrace. When there is no room for it, the record goes without.
@@ -139,7 +154,16 @@ impl Records {
         }
         let hash = walk.clone().hash();
         let known = self.origins.find(hash, |_| true);
-        let index = known.or_else(|| self.origins.insert(hash, Backtrace::of(walk)));
+        let index = known.or_else(|| {
+            let (backtrace, sent_for) = (Backtrace::of(walk), None);
+            self.origins.insert(
+                hash,
+                Origin {
+                    backtrace,
+                    sent_for,
+                },
+            )
+        });
         index.map_or(NO_ORIGIN, |index| index as u16)
     }
 

@@ -154,7 +154,7 @@ impl Console {
                 }
             }
             Part::Phrase(phrase) => _ = Lines(self, NOTE).write_str(phrase.text()),
-            Part::Replay { .. } | Part::OncePerPlace => {}
+            Part::Replay { .. } | Part::Ledger { .. } | Part::OncePerPlace => {}
             Part::Step {
                 side,
                 action,

@@ -14,6 +14,7 @@ use kharness_protocol::request::Request;
 use super::Bucket;
 use super::text::Console;
 use crate::base::arch;
+use crate::base::backtrace::DEPTH;
 use crate::base::lock::{Guard, Lock};
 use crate::test::platform;
 use crate::test::registry::Test;
@@ -33,6 +34,7 @@ static WIRE: Lock<Wire> = Lock::new(Wire {
     position: 0,
     running: false,
     red: 0,
+    describes_leak: false,
     batched: 0,
     batched_micros: 0,
 });
@@ -50,6 +52,8 @@ pub struct Wire {
     pub position: u32,
     running: bool,
     pub red: u32,
+    /// Whether the notes that open now are on the round of a leak that the host may allow.
+    pub describes_leak: bool,
     batched: u32,
     batched_micros: u32,
 }
@@ -254,6 +258,10 @@ impl Wire {
     }
 
     pub fn open_note(&mut self, kind: NoteKind, file: &str, line: u32) -> u8 {
+        let kind = match kind {
+            NoteKind::Problem if DEPTH > 0 && self.describes_leak => NoteKind::LeakRound,
+            kind => kind,
+        };
         let id = self.next_note;
         self.next_note = id.wrapping_add(1);
         let position = self.running_position();

@@ -20,7 +20,10 @@ pub struct Code<'a> {
 
 /// An instruction that leaves its function.
 enum Branch {
-    Call { target: u64, length: u64 },
+    Call {
+        target: u64,
+        length: u64,
+    },
     Jump(u64),
     /// A jump through a register.
     ComputedJump,
@@ -46,11 +49,13 @@ impl<'a> Code<'a> {
 
     /// The function that was called, if the call that returns to `address` names one.
     pub fn called_before(&self, address: u64) -> Option<u64> {
-        [4, 5, 6, 8].into_iter().find_map(|back| match self.branch_at(address.checked_sub(back)?)? {
-            Branch::Call { target, length } if length == back => {
-                self.functions.contains_key(&target).then_some(target)
+        [4, 5, 6, 8].into_iter().find_map(|back| {
+            match self.branch_at(address.checked_sub(back)?)? {
+                Branch::Call { target, length } if length == back => {
+                    self.functions.contains_key(&target).then_some(target)
+                }
+                _ => None,
             }
-            _ => None,
         })
     }
 
@@ -98,7 +103,13 @@ impl<'a> Code<'a> {
                 // Position-independent code calls other crates through a table.
                 [0xff, mode @ (0x15 | 0x25), ..] => {
                     let slot = relative(word(2)?).wrapping_add(6);
-                    let stored = || self.elf.read(slot, 8)?.try_into().ok().map(u64::from_le_bytes);
+                    let stored = || {
+                        self.elf
+                            .read(slot, 8)?
+                            .try_into()
+                            .ok()
+                            .map(u64::from_le_bytes)
+                    };
                     let target = self.pointers.get(&slot).copied().or_else(stored)?;
                     Some(branch(mode == 0x15, target, 6))
                 }
@@ -112,13 +123,13 @@ impl<'a> Code<'a> {
             Arch::Aarch64 if first & 0x7c00_0000 == 0x1400_0000 => {
                 Some(branch(first < 0, relative(first << 6 >> 4), 4))
             }
-            Arch::Aarch64 if first as u32 & 0xffff_fc1f == 0xd61f_0000 => Some(Branch::ComputedJump),
+            Arch::Aarch64 if first as u32 & 0xffff_fc1f == 0xd61f_0000 => {
+                Some(Branch::ComputedJump)
+            }
             // `jal`.
             Arch::Riscv64 if first & 0x7f == 0x6f => {
-                let distance = first >> 31 << 20
-                    | first & 0xf_f000
-                    | first >> 9 & 0x800
-                    | first >> 20 & 0x7fe;
+                let distance =
+                    first >> 31 << 20 | first & 0xf_f000 | first >> 9 & 0x800 | first >> 20 & 0x7fe;
                 Some(branch(first & 0xf80 != 0, relative(distance), 4))
             }
             // `auipc`, then `jalr`.

@@ -32,7 +32,9 @@ pub fn read(inspector: &mut dyn Inspector, elf: &Elf, slide: u64, test: u64) -> 
     let arch = elf.arch().filter(|_| elf.file.is_64())?;
     let symbol = elf.file.symbol_by_name(RUNNER_FRAME_SYMBOL)?.address();
     let cpus = inspector.cpus();
-    let &top = inspector.words(symbol.wrapping_add(slide), 1, WORD).first()?;
+    let &top = inspector
+        .words(symbol.wrapping_add(slide), 1, WORD)
+        .first()?;
     let code = Code::new(elf, arch);
     let mut stack = Stack {
         records: HashMap::new(),
@@ -45,7 +47,10 @@ pub fn read(inspector: &mut dyn Inspector, elf: &Elf, slide: u64, test: u64) -> 
     for (pair, index) in words.windows(2).zip(2..) {
         let frame = top - top % WORD - index * WORD + to_frame;
         let (returns_to, caller) = (pair[0].wrapping_sub(slide), pair[1]);
-        if let Some(function) = code.function_returned_to(returns_to).filter(|_| frame < caller) {
+        if let Some(function) = code
+            .function_returned_to(returns_to)
+            .filter(|_| frame < caller)
+        {
             let record = Record {
                 frame,
                 returns_to,

@@ -149,6 +149,7 @@ impl<'a> Driver<'a> {
                 replay: &self.options.replay,
                 orders: current.orders.clone(),
                 remote: false,
+                host_judges_leaks: !self.options.allow_leaks.is_empty(),
                 at_once: self.at_once,
                 resume: current.resume.as_deref(),
             };

@@ -103,6 +103,7 @@ impl Scenario {
             bisect: false,
             gdb: false,
             replay: String::new(),
+            allow_leaks: Vec::new(),
             cancel: Default::default(),
         };
         Self {

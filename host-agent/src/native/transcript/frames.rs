@@ -8,6 +8,7 @@ use kharness_protocol::request::MAX_STATE;
 use super::{Bucket, Ending, Hello, Note, Record, Restart, State, Transcript};
 
 const MOST_NOTES: usize = 200;
+const MOST_LEAK_NOTES: usize = 10_000;
 
 impl Transcript {
     pub(super) fn frame(&mut self, event: Event) {
@@ -208,13 +209,19 @@ impl Transcript {
             let position = position.filter(|position| live.contains(position));
             position.inspect(|&position| self.reach(position));
             let notes = &mut self.evidence_of(position).notes;
-            let note = Note::new(kind, "");
+            let mut note = Note::new(kind, "");
+            // Most of these are dropped once their leaks are judged, so they have their own limit.
+            let leaks = notes.iter().filter(|note| note.is_left_to_host()).count();
+            if leaks >= MOST_LEAK_NOTES && note.is_left_to_host() {
+                note = Note::problem("too many leaks for `allow_leaks` to be applied: ");
+            }
             // The first red note always counts, however much was said before it.
             let is_news = note.is_red() && !notes.iter().any(Note::is_red);
             // A long list of places must not crowd out the other findings.
             let places = notes.iter().filter(|note| note.is_once_per_place).count();
-            if notes.len() - places.min(10 * MOST_NOTES) >= MOST_NOTES
+            if notes.len() - leaks - places.min(10 * MOST_NOTES) >= MOST_NOTES
                 && !is_news
+                && !note.is_left_to_host()
                 && kind != NoteKind::Panic
             {
                 self.open.remove(&id);
@@ -228,7 +235,10 @@ impl Transcript {
         if let Some(&(position, index)) = self.open.get(&id)
             && let Some(note) = self.evidence_of(position).notes.get_mut(index)
         {
+            let had_ledger = note.ledger.is_some();
             note.add(part, slide);
+            let ends_leak = note.kind == NoteKind::Leak && note.ledger.is_some() && !had_ledger;
+            self.red += u32::from(ends_leak);
             let notes = &mut self.evidence_of(position).notes;
             if let Some((last, earlier)) = notes.split_last()
                 && last.is_once_per_place
