@@ -9,9 +9,9 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use kharness_protocol::event::{NoteKind, Part};
 use object::Object;
-use wildmatch::WildMatch;
 
 use super::attempt::Attempt;
+use super::function_name::{matches, plain};
 use super::note::{Note, NotePiece};
 use super::render::Renderer;
 use crate::config::{AllowedLeak, FILE_NAME};
@@ -124,7 +124,7 @@ impl LeakJudge<'_> {
     fn functions(&self, addresses: &[u64]) -> Vec<String> {
         let frames = self.renderer.backtrace(addresses, false).into_iter();
         let named = frames.filter(|it| it.origin != Origin::Library && it.place.is_some());
-        named.map(|frame| frame.function).collect()
+        named.map(|frame| plain(&frame.function)).collect()
     }
 
     /// Calls each leak of `attempt` a likely cache, unless it is among those that `recurred`.
@@ -153,10 +153,9 @@ impl LeakJudge<'_> {
         let functions = self.functions(frames);
         let origin = functions.first()?;
         // The innermost function may be one that allocates for the whole kernel.
-        let test = self.renderer.symbols.frames(test).pop()?.function;
-        let test = test.split("::{{").next().unwrap_or_default();
-        let caller = functions.iter().find(|it| !it.starts_with(origin));
-        let caller = caller.filter(|it| !it.starts_with(test));
+        let test = plain(&self.renderer.symbols.frames(test).pop()?.function);
+        let caller = functions.iter().find(|it| *it != origin);
+        let caller = caller.filter(|it| !test.starts_with(*it));
         Some(format!(
             r#"{{ origin = {}, {}ledger = {}, reason = "a cache that grows on first use" }}"#,
             quoted(origin),
@@ -164,18 +163,6 @@ impl LeakJudge<'_> {
             quoted(ledger),
         ))
     }
-}
-
-/// Whether `pattern` is the whole name of `function`, or the part after any `::` in it.
-fn matches(pattern: &str, function: &str) -> bool {
-    let pattern = WildMatch::new(pattern);
-    let tails = function
-        .match_indices("::")
-        .map(|(at, _)| &function[at + 2..]);
-    [function]
-        .into_iter()
-        .chain(tails)
-        .any(|name| pattern.matches(name))
 }
 
 /// Says that `rule` has allowed the leaks of `count` origins, of which `first` reports one.
@@ -191,26 +178,4 @@ fn remark(rule: &AllowedLeak, first: Note, count: usize) -> Note {
     let AllowedLeak { origin, reason, .. } = rule;
     let text = format!("allowed leak from {origin}: {reason}\n  {what}{others}");
     Note::new(NoteKind::Remark, &text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn a_pattern_matches_whole_segments_at_the_end() {
-        let function = "kernel::sched::Queue<T>::push";
-        for pattern in [
-            function,
-            "push",
-            "Queue<T>::push",
-            "Queue*::push",
-            "sched::*",
-        ] {
-            assert!(matches(pattern, function), "{pattern}");
-        }
-        for pattern in ["ush", "sched", "Queue::push", "push_back", "Push"] {
-            assert!(!matches(pattern, function), "{pattern}");
-        }
-    }
 }

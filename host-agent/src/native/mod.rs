@@ -19,6 +19,7 @@ pub mod decoder;
 mod defmt;
 mod driver;
 mod early_crash;
+mod function_name;
 pub mod leaks;
 mod note;
 mod outcomes;
