@@ -9,11 +9,10 @@ use crate::base::arch;
 
 const ON: bool = cfg!(feature = "backtrace");
 
-/// How many frames a stored backtrace keeps.
-pub const DEPTH: usize = if ON { 16 } else { 0 };
+/// How many frames a backtrace keeps. Unoptimised, `format!` alone is over 20 calls deep.
+pub const DEPTH: usize = if ON { 48 } else { 0 };
 
-/// How many frames the backtrace of a panic or a fault shows.
-pub const FATAL_DEPTH: usize = 3 * DEPTH;
+const WORD: isize = size_of::<usize>() as isize;
 
 const LARGEST_FRAME: usize = 64 * 1024;
 
@@ -35,6 +34,8 @@ pub fn end_at_this_frame() {
 pub struct StackWalk {
     frame: usize,
     below: usize,
+    /// [`RUNNER_FRAME`].
+    end: usize,
 }
 
 impl StackWalk {
@@ -44,20 +45,29 @@ impl StackWalk {
         Self {
             frame: arch::frame_pointer(),
             below: arch::below_frame(),
+            end: RUNNER_FRAME.load(Ordering::Relaxed),
         }
     }
 
     /// A hash of what a [`Backtrace`] would keep.
     #[inline(always)]
-    pub fn hash(self) -> u64 {
-        let mix = |hash: u64, address| (hash ^ address as u64).wrapping_mul(0x100_0000_01b3);
-        self.take(DEPTH).fold(0, mix)
+    pub fn hash(mut self) -> u64 {
+        // Each allocation runs this loop. Unoptimised, an iterator's adapters would triple its cost.
+        let (mut hash, mut depth) = (0u64, 0);
+        while depth != DEPTH
+            && let Some(address) = self.next()
+        {
+            hash = (hash ^ address as u64).wrapping_mul(0x100_0000_01b3);
+            depth += 1;
+        }
+        hash
     }
 
     /// Begins at an interrupted frame, which may lie on another stack.
     pub fn from_frame(frame: usize) -> Self {
         let below = frame.wrapping_sub(1);
-        Self { frame, below }
+        let end = RUNNER_FRAME.load(Ordering::Relaxed);
+        Self { frame, below, end }
     }
 }
 
@@ -69,16 +79,20 @@ impl Iterator for StackWalk {
         let frame = self.frame;
         let plausible = frame > self.below
             && frame - self.below <= LARGEST_FRAME
-            && frame.is_multiple_of(align_of::<usize>());
-        if !ON || !plausible || frame == RUNNER_FRAME.load(Ordering::Relaxed) {
+            && frame & const { align_of::<usize>() - 1 } == 0;
+        if !ON || !plausible || frame == self.end {
             return None;
         }
-        let record = (frame as *const usize).wrapping_offset(arch::FRAME_RECORD);
+        let record = frame.wrapping_add(const { (arch::FRAME_RECORD * WORD) as usize });
         // SAFETY: the record lies just above a live frame, so on a mapped stack.
-        let [caller, returns_to] = unsafe { record.cast::<[usize; 2]>().read_volatile() };
+        let [caller, returns_to] = unsafe { *(record as *const [usize; 2]) };
         (self.frame, self.below) = (caller, frame);
         // Two back is inside the call even where bit 0 marks Thumb code.
-        returns_to.checked_sub(2)
+        if returns_to < 2 {
+            None
+        } else {
+            Some(returns_to - 2)
+        }
     }
 }
 
@@ -96,19 +110,19 @@ pub fn at_this_line(record: impl FnOnce(StackWalk)) {
     core::hint::black_box(());
 }
 
-/// A stored backtrace. Unused places are 0.
-#[derive(Clone, Copy)]
+/// A stored backtrace, which ends at a 0. It is too large for a kernel's stack.
 pub struct Backtrace([usize; DEPTH]);
 
 impl Backtrace {
     pub const EMPTY: Self = Self([0; DEPTH]);
 
-    pub fn of(walk: StackWalk) -> Self {
-        let mut trace = Self::EMPTY;
-        for (place, address) in trace.0.iter_mut().zip(walk) {
-            *place = address;
+    pub fn fill(&mut self, mut walk: StackWalk) {
+        for place in &mut self.0 {
+            *place = walk.next().unwrap_or(0);
+            if *place == 0 {
+                break;
+            }
         }
-        trace
     }
 
     pub fn frames(&self) -> impl Iterator<Item = usize> {

@@ -1,4 +1,4 @@
-//! The base layer: the processor, the lock, the arena, tables and backtraces. It uses no other.
+//! The base layer: the processor, the lock, the arena, stacks, tables and backtraces.
 
 pub mod arch;
 pub mod arena;
@@ -7,5 +7,7 @@ pub mod backtrace;
 pub mod host_tests;
 pub mod lock;
 pub mod once;
+pub mod origins;
+pub mod own_stack;
 pub mod race_markers;
 pub mod table;

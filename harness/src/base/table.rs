@@ -46,6 +46,26 @@ impl<T: Copy> Table<T> {
         self.len
     }
 
+    /// Gives up three quarters of the unused room, and says how many entries fitted before.
+    #[allow(dead_code, reason = "only a race search borrows room")]
+    pub fn lend_room(&mut self) -> (Region, usize) {
+        let capacity = self.entries.len();
+        let kept = self.len + (capacity - self.len) / 4;
+        let (kept, lent) = core::mem::take(&mut self.entries).split_at_mut(kept);
+        self.entries = kept;
+        // SAFETY: any bytes are a valid `MaybeUninit<u8>`.
+        (unsafe { lent.align_to_mut().1 }, capacity)
+    }
+
+    /// # Safety
+    /// `capacity` is from the last [`Self::lend_room`], whose region nobody uses any more.
+    #[allow(dead_code, reason = "only a race search borrows room")]
+    pub unsafe fn take_room_back(&mut self, capacity: usize) {
+        let start = self.entries.as_mut_ptr();
+        // SAFETY: the lent entries follow the kept ones, and are the table's own again.
+        self.entries = unsafe { core::slice::from_raw_parts_mut(start, capacity) };
+    }
+
     pub fn clear(&mut self) {
         (self.len, self.used_buckets) = (0, 0);
     }

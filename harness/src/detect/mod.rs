@@ -137,7 +137,8 @@ macro_rules! detectors {
                 $(<$detector>::disarm();)*
             }
 
-            #[inline(always)]
+            // Inlined, the locals of every detector would lie on the stack while a test runs.
+            #[inline(never)]
             fn end(scope: Scope) {
                 detectors!(end scope: $($detector,)*);
             }

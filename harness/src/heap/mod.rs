@@ -41,6 +41,7 @@ unsafe fn obtain(allocator: Allocator, layout: Layout) -> Option<Block> {
             call.yields(block.address, layout.size());
             return Some(block);
         } else if !red_zones::empty_quarantine() {
+            red_zones::note_refusal(layout);
             return None;
         }
     }

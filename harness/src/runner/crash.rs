@@ -5,7 +5,7 @@ use core::panic::PanicInfo;
 use kharness_protocol::event::{Cause, NoteKind};
 
 use super::expected_fault;
-use crate::base::backtrace::{FATAL_DEPTH, StackWalk};
+use crate::base::backtrace::{DEPTH, StackWalk};
 use crate::detect::{All, Crash, Detector};
 use crate::search::rounds::explain_crash;
 use crate::search::sweep::infallible;
@@ -63,7 +63,7 @@ fn report_panic(info: &PanicInfo) -> ! {
         None if !first => note.say(Phrase::FormattedMessage),
         _ => note.text(format_args!("{}", info.message())),
     };
-    note.frames(StackWalk::here().take(FATAL_DEPTH));
+    note.frames(StackWalk::here().take(DEPTH));
     if !first {
         halt::finish(Cause::Panic);
     }
@@ -95,7 +95,7 @@ fn report_fault(fault: Fault) -> ! {
     // The first address goes out alone, in case a wild frame pointer makes the walk fault too.
     note.frames([fault.pc].into_iter());
     if first {
-        note.frames(StackWalk::from_frame(fault.frame_pointer).take(FATAL_DEPTH));
+        note.frames(StackWalk::from_frame(fault.frame_pointer).take(DEPTH));
         explain_crash(Crash::Other);
     }
     halt::finish(Cause::Fault)

@@ -33,28 +33,38 @@ pub fn run(platform: Platform, arena: &'static mut [MaybeUninit<u8>]) -> ! {
     if !crate::ENABLED {
         panic!("kharness::run needs the cargo feature kharness/enabled");
     }
-    start(platform, arena)
+    start(&platform, arena)
 }
 
-fn start(platform: Platform, arena: Region) -> ! {
+// Tests run below this frame and those that it leads to. Whatever needs much stack for a moment
+// has a function of its own, which is not inlined.
+fn start(platform: &Platform, arena: Region) -> ! {
+    let platform = install(platform, arena);
+    let passed = hosted::run(platform).unwrap_or_else(|| run_without_host(platform));
+    (platform.exit)(passed)
+}
+
+#[inline(never)]
+fn install(platform: &Platform, arena: Region) -> &'static Platform {
     let mut arena = Arena::new(arena);
     records::install(&mut arena);
     cleanup::install(&mut arena);
     fresh_kernel::install(&mut arena);
     race::install(&mut arena);
-    All::install(&mut arena, &platform);
+    All::install(&mut arena, platform);
     arena.finish();
     let platform = platform.install();
     RUNNER_TASK.set(platform::current_task());
-    let passed = match hosted::request() {
-        Some(request) => hosted::serve(platform, request),
-        None if cfg!(feature = "standalone") => standalone::run(platform),
-        None => {
-            wire::write_bytes(b"use `kharness run`\r\n");
-            false
-        }
-    };
-    (platform.exit)(passed)
+    platform
+}
+
+#[inline(never)]
+fn run_without_host(platform: &Platform) -> bool {
+    if cfg!(feature = "standalone") {
+        return standalone::run(platform);
+    }
+    wire::write_bytes(b"use `kharness run`\r\n");
+    false
 }
 
 fn is_runner_task() -> bool {

@@ -2,7 +2,7 @@
 
 use kharness_protocol::registry::flags;
 
-use crate::base::backtrace;
+use crate::base::{backtrace, own_stack};
 use crate::detect::{All, Detector};
 use crate::search::{replay, rounds};
 use crate::test::cleanup;
@@ -39,13 +39,19 @@ pub fn run_test(platform: &Platform, test: &Test, replaying: bool) -> Bucket {
     // A cleanup action may have armed a fault.
     All::disarm();
     All::end(Scope::Test);
+    conclude(replaying)
+}
+
+// Inlined, its locals would lie on the stack while the test runs.
+#[inline(never)]
+fn conclude(replaying: bool) -> Bucket {
     Phase::BetweenTests.enter();
     rounds::finish_test();
     if replaying {
         replay::finish_test();
     }
     if report::standing().is_red() {
-        All::explain();
+        own_stack::run(All::explain);
     }
     report::judge()
 }
@@ -58,6 +64,7 @@ pub fn clean_up() {
 }
 
 #[cold]
+#[inline(never)]
 fn meets_requirements(platform: &Platform, test: &Test) -> bool {
     let mut met = true;
     for word in test.describe().requirements() {

@@ -3,17 +3,18 @@
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use kharness_protocol::event::{Event, NoteKind};
+use kharness_protocol::event::NoteKind;
 use kharness_protocol::request::MAX_STATE;
 use kharness_protocol::trail::{self, RACE_KIND};
 
 use super::replay::Numbers;
 use super::{breadcrumb, replay};
 use crate::base::lock::Lock;
+use crate::base::own_stack;
 use crate::detect::leaks::host_verdict;
 use crate::detect::{All, Crash, Detector};
 use crate::test::records::Scope;
-use crate::test::report::{self, Note, Place, wire};
+use crate::test::report::{self, Bucket, Note, Place, wire};
 use crate::test::{cleanup, fresh_kernel, halt, platform};
 
 static RUNNING: Lock<Option<Running>> = Lock::new(None);
@@ -50,22 +51,23 @@ pub struct Search {
     ordinal: u32,
     rounds: u32,
     last_progress: u32,
+    /// The test's problems and the height of its cleanup stack when the round began.
+    before_round: (u32, usize),
 }
 
 impl Search {
     /// Begins a search of the `kind` with this letter, or fails the test if one is running.
-    #[track_caller]
-    pub fn begin(kind: u8, describe: Describe) -> Option<Self> {
+    pub fn begin(place: Place<'static>, kind: u8, describe: Describe) -> Option<Self> {
         let mut running = RUNNING.lock();
         if running.is_some() {
             drop(running);
-            report::fail(format_args!(
+            Note::new(Bucket::Failed, place).text(format_args!(
                 "a sweep or race search cannot run inside another"
             ));
             return None;
         }
         *running = Some(Running {
-            place: Place::caller(),
+            place,
             describe,
             describe_round,
         });
@@ -73,6 +75,7 @@ impl Search {
             kind,
             ordinal: SEARCHES.fetch_add(1, Ordering::Relaxed) + 1,
             rounds: 0,
+            before_round: (0, 0),
             last_progress: platform::micros(),
         })
     }
@@ -98,21 +101,39 @@ impl Search {
 
     /// Runs `body` as the round with these `numbers`, then its deferred actions and the detectors'
     /// checks. If anything went wrong, describes the round and gives `false`.
+    #[allow(dead_code, reason = "a sweep calls the two halves")]
     pub fn round(&mut self, numbers: &[u32], body: &mut dyn FnMut()) -> bool {
+        self.begin_round(numbers) && {
+            body();
+            self.end_round()
+        }
+    }
+
+    /// The part of [`Self::round`] before the body. Gives `false` if that is not to run.
+    #[inline]
+    pub fn begin_round(&mut self, numbers: &[u32]) -> bool {
         if fresh_kernel::is_kernel_unusable() {
             return false;
         }
-        let (problems, deferred) = (report::problems(), cleanup::height());
+        self.before_round = (report::problems(), cleanup::height());
         breadcrumb::set(self.kind, self.ordinal, numbers);
         All::begin(Scope::Round);
-        body();
+        true
+    }
+
+    /// The part after the body.
+    #[inline(never)]
+    pub fn end_round(&mut self) -> bool {
+        let (problems, deferred) = self.before_round;
         cleanup::run_down_to(deferred);
         All::end(Scope::Round);
         self.show_progress();
         let clean = report::problems() == problems;
         let explain = || {
-            describe();
-            All::explain();
+            own_stack::run(|| {
+                describe();
+                All::explain();
+            })
         };
         host_verdict::describe_round(|| _ = clean.then(explain));
         if !clean {
@@ -131,7 +152,7 @@ impl Search {
             || now == 0 && self.rounds.is_multiple_of(EVERY_ROUNDS_WITHOUT_CLOCK)
         {
             self.last_progress = now;
-            wire::send(Event::Progress);
+            wire::show_progress();
         }
     }
 }
@@ -169,8 +190,10 @@ fn describe_round(running: Running) {
 /// Adds to a crash report where the test was, and what the harness was doing to the kernel.
 pub fn explain_crash(crash: Crash) {
     halt::describe_place();
-    describe();
-    All::on_crash(crash);
+    own_stack::run(|| {
+        describe();
+        All::on_crash(crash);
+    });
 }
 
 /// Ends a failed test that cannot go on, because it has left the kernel in the middle of something.

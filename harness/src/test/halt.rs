@@ -10,6 +10,7 @@ use super::report::wire::{self, Wire};
 use super::report::{Note, Phrase};
 use super::{phase, platform};
 use crate::base::arch;
+use crate::base::own_stack::OffStack;
 
 /// How many crashes the reporting CPU has begun to report.
 static CRASHES: AtomicU8 = AtomicU8::new(0);
@@ -44,8 +45,16 @@ pub fn describe_place() {
 /// Whether this is the panic that follows when an allocation that cannot fail has failed. `alloc`
 /// raises it, or the kernel's own handler, which shows the layout.
 pub fn is_out_of_memory(info: &PanicInfo) -> bool {
-    let mut opening = heapless::Vec::<u8, 80>::new();
-    _ = write!(opening, "{}", info.message());
+    static ROOM: OffStack<heapless::Vec<u8, 80>> = OffStack::new();
+    ROOM.with(|room| {
+        let opening = room.write(heapless::Vec::new());
+        _ = write!(opening, "{}", info.message());
+        tells_of_no_memory(opening)
+    })
+}
+
+#[cfg_attr(target_pointer_width = "64", inline(never))]
+fn tells_of_no_memory(opening: &[u8]) -> bool {
     // `contains` would link a searcher of 1 KiB into a microcontroller.
     let has = |words: &str| {
         (opening.windows(words.len())).any(|part| part.iter().copied().eq(words.bytes()))

@@ -4,6 +4,7 @@ mod support;
 
 mod bad_input;
 mod boot;
+mod budgets;
 mod cargo;
 mod cargo_kharness;
 mod checks;

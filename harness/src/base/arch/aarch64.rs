@@ -1,6 +1,7 @@
 //! AArch64, at EL1 or above.
 
 use core::arch::asm;
+use core::sync::atomic::AtomicUsize;
 
 /// From a frame pointer to the caller's, in words. The return address follows it.
 pub const FRAME_RECORD: isize = 0;
@@ -19,6 +20,28 @@ pub fn stack_pointer() -> usize {
     // SAFETY: only reads a register.
     unsafe { asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
+}
+
+/// # Safety
+/// As for [`super::Call::on_stack`], and `function` is a C function that takes `argument`.
+#[inline(always)]
+pub unsafe fn call_on_stack(top: usize, left_at: &AtomicUsize, function: usize, argument: *mut ()) {
+    // SAFETY: the function preserves x20, from which the stack pointer is restored.
+    unsafe {
+        asm!(
+            "mov x20, sp",
+            "str x20, [{left_at}]",
+            "mov sp, {top}",
+            "blr {function}",
+            "mov sp, x20",
+            top = in(reg) top,
+            left_at = in(reg) left_at,
+            function = in(reg) function,
+            in("x0") argument,
+            out("x20") _,
+            clobber_abi("C"),
+        );
+    }
 }
 
 #[inline(always)]

@@ -1,6 +1,8 @@
 //! RISC-V, in supervisor mode or, with the feature `riscv-machine-mode`, in machine mode.
 
 use core::arch::asm;
+#[cfg(target_arch = "riscv64")]
+use core::sync::atomic::AtomicUsize;
 
 const MACHINE_MODE: bool = cfg!(feature = "riscv-machine-mode");
 const STATUS: usize = if MACHINE_MODE { 0x300 } else { 0x100 };
@@ -15,6 +17,38 @@ pub fn frame_pointer() -> usize {
     // SAFETY: only reads a register.
     unsafe { asm!("mv {}, s0", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
+}
+
+#[cfg(target_arch = "riscv64")]
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mv {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// # Safety
+/// As for [`super::Call::on_stack`], and `function` is a C function that takes `argument`.
+#[cfg(target_arch = "riscv64")]
+#[inline(always)]
+pub unsafe fn call_on_stack(top: usize, left_at: &AtomicUsize, function: usize, argument: *mut ()) {
+    // SAFETY: the function preserves s2, from which the stack pointer is restored.
+    unsafe {
+        asm!(
+            "mv s2, sp",
+            "sd sp, ({left_at})",
+            "mv sp, {top}",
+            "jalr {function}",
+            "mv sp, s2",
+            top = in(reg) top,
+            left_at = in(reg) left_at,
+            function = in(reg) function,
+            in("a0") argument,
+            out("s2") _,
+            clobber_abi("C"),
+        );
+    }
 }
 
 #[inline(always)]

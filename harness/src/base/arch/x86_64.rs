@@ -1,6 +1,7 @@
 //! x86_64, in ring 0.
 
 use core::arch::asm;
+use core::sync::atomic::AtomicUsize;
 
 use crate::base::race_markers;
 
@@ -16,6 +17,36 @@ pub fn frame_pointer() -> usize {
     // SAFETY: only reads a register.
     unsafe { asm!("mov {}, rbp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// # Safety
+/// As for [`super::Call::on_stack`], and `function` is a C function that takes `argument`.
+#[inline(always)]
+pub unsafe fn call_on_stack(top: usize, left_at: &AtomicUsize, function: usize, argument: *mut ()) {
+    // SAFETY: the function preserves r12, from which the stack pointer is restored.
+    unsafe {
+        asm!(
+            "mov r12, rsp",
+            "mov [{left_at}], rsp",
+            "mov rsp, {top}",
+            "call {function}",
+            "mov rsp, r12",
+            top = in(reg) top,
+            left_at = in(reg) left_at,
+            function = in(reg) function,
+            in("rdi") argument,
+            out("r12") _,
+            clobber_abi("C"),
+        );
+    }
 }
 
 #[inline(always)]

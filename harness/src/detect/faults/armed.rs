@@ -18,6 +18,7 @@ use crate::test::report::{self, Bucket, Note, Phrase};
 static STATE: Lock<State> = Lock::new(State {
     injector: Injector::new(),
     failed: [None; 2],
+    backtraces: [Backtrace::EMPTY; 2],
     sweep: None,
 });
 
@@ -29,7 +30,8 @@ struct State {
     injector: Injector,
     /// The first and the latest call that were made to fail.
     failed: [Option<FailedCall>; 2],
-    /// The running round of a sweep. It lies on the stack of [`during_round`].
+    backtraces: [Backtrace; 2],
+    /// The running round of a sweep. It lies on the sweep's stack.
     sweep: Option<NonNull<Watch<'static>>>,
 }
 
@@ -37,9 +39,10 @@ struct State {
 unsafe impl Send for State {}
 
 /// What a round of a sweep has chosen, and what it has seen.
-struct Watch<'a> {
-    sites: Option<&'a [&'static Site]>,
-    seen: Seen,
+#[derive(Default)]
+pub struct Watch<'a> {
+    pub sites: Option<&'a [&'static Site]>,
+    pub seen: Seen,
 }
 
 impl Watch<'_> {
@@ -50,6 +53,7 @@ impl Watch<'_> {
 }
 
 /// The calls of a round.
+#[derive(Default)]
 pub struct Seen {
     /// A hash of the counted calls, in any order, if one is wanted.
     pub hash: Option<u32>,
@@ -69,7 +73,6 @@ impl Seen {
 struct FailedCall {
     site: &'static Site,
     number: u32,
-    backtrace: Backtrace,
 }
 
 #[inline(always)]
@@ -104,7 +107,7 @@ pub fn should_fail(site: &'static Site) -> bool {
     let State {
         injector, sweep, ..
     } = &mut *state;
-    // SAFETY: `during_round` clears the pointer, under this lock, before what it points to is gone.
+    // SAFETY: `end_round` clears the pointer, under this lock, before what it points to is gone.
     let watch = sweep.map(|mut watch| unsafe { watch.as_mut() });
     let call = Call {
         site,
@@ -127,14 +130,10 @@ pub fn should_fail(site: &'static Site) -> bool {
     let Some(number) = number.flatten() else {
         return false;
     };
-    let backtrace = Backtrace::of(StackWalk::here());
-    trail::fail_call(number, site.name, &backtrace);
     let slot = usize::from(state.failed[0].is_some());
-    state.failed[slot] = Some(FailedCall {
-        site,
-        number,
-        backtrace,
-    });
+    state.failed[slot] = Some(FailedCall { site, number });
+    state.backtraces[slot].fill(StackWalk::here());
+    trail::fail_call(number, site.name, &state.backtraces[slot]);
     ANY_FAILED.store(true, Ordering::Relaxed);
     true
 }
@@ -151,31 +150,34 @@ fn is_new_task(task: u64) -> bool {
     (records.get(&THREADS, task)).is_some_and(|thread| thread.scope == Scope::Round)
 }
 
-/// Runs one round of a sweep under `fault`, at these `sites` or at all. Gives the number of calls
-/// that the fault counted, and what else is known of the round's calls.
-pub fn during_round(
-    fault: Fault,
-    sites: Option<&[&'static Site]>,
-    wants_hash: bool,
-    operation: &mut dyn FnMut(),
-) -> (u32, Seen) {
-    let seen = Seen {
-        hash: wants_hash.then_some(0),
-        left_out: LeftOut::default(),
-    };
-    let mut watch = Watch { sites, seen };
-    arm_with(fault, Some(NonNull::from(&mut watch).cast()));
-    operation();
-    let fault = remove(|target| matches!(target, Target::Sweep));
-    STATE.lock().sweep = None;
-    (fault.map_or(0, |fault| fault.seen), watch.seen)
+/// Begins a round of a sweep under `fault`. What is seen of its calls goes to `watch`.
+///
+/// # Safety
+/// `watch` stays where it is, and is not used, until [`end_round`].
+pub unsafe fn begin_round(fault: Fault, watch: &mut Watch) {
+    arm_with(fault, Some(NonNull::from(watch).cast()));
 }
 
-/// The backtrace of the latest call that was made to fail, if that was a heap allocation.
-pub fn failed_allocation() -> Option<Backtrace> {
-    let [first, latest] = STATE.lock_in_crash()?.failed;
-    let call = latest.or(first)?;
-    core::ptr::eq(call.site, &super::HEAP).then_some(call.backtrace)
+/// Ends that round, and gives the number of calls that its fault counted.
+pub fn end_round() -> u32 {
+    let fault = remove(|target| matches!(target, Target::Sweep));
+    STATE.lock().sweep = None;
+    fault.map_or(0, |fault| fault.seen)
+}
+
+/// Whether the latest call that was made to fail was a heap allocation.
+pub fn has_failed_allocation() -> bool {
+    let call = STATE
+        .lock_in_crash()
+        .and_then(|state| state.failed[1].or(state.failed[0]));
+    call.is_some_and(|call| core::ptr::eq(call.site, &super::HEAP))
+}
+
+/// Adds the backtrace of the latest call that was made to fail.
+pub fn show_failed_call(note: &mut Note) {
+    if let Some(state) = STATE.lock_in_crash() {
+        note.frames(state.backtraces[usize::from(state.failed[1].is_some())].frames());
+    }
 }
 
 /// Ends the faults of one site or of all. One that never fired is a mistake in the test.
@@ -205,15 +207,18 @@ pub fn describe_failed_calls(out_of_memory: bool) {
     let Some(mut state) = STATE.lock_in_crash() else {
         return;
     };
-    let latest = usize::from(state.failed[1].is_some());
-    for (index, slot) in state.failed.iter_mut().enumerate() {
+    let State {
+        failed, backtraces, ..
+    } = &mut *state;
+    let latest = usize::from(failed[1].is_some());
+    for (index, slot) in failed.iter_mut().enumerate() {
         let Some(call) = slot else { continue };
         let mut note = Note::context();
         note.text(format_args!("{}", failed_call(call.number, call.site.name)));
         if out_of_memory && index == latest && core::ptr::eq(call.site, &super::HEAP) {
             note.say(Phrase::Infallible);
         }
-        note.frames(call.backtrace.frames());
+        note.frames(backtraces[index].frames());
         *slot = None;
     }
 }

@@ -8,6 +8,7 @@ pub mod quota;
 
 use super::{Allocation, Detector, Free};
 use crate::base::backtrace::{StackWalk, at_this_line};
+use crate::base::own_stack;
 use crate::test::permanent::is_permanent;
 use crate::test::records::{self, HEAP, Ledger, NO_LAYOUT, RECORDS, Record, Records, Scope};
 
@@ -26,7 +27,7 @@ impl Detector for Leaks {
     fn end(scope: Scope) {
         let mut records = RECORDS.lock();
         if records.has_leaks(scope) || records.full_at > 0 || declared::is_any() {
-            audit::report_leaks(&mut records, scope);
+            own_stack::run(|| audit::report_leaks(&mut records, scope));
         }
         records::end(&mut records, scope);
     }

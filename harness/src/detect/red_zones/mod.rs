@@ -4,17 +4,20 @@
 //! - A freed block is filled with *poison*, and waits in a short queue, the *quarantine*. A late
 //!   write shows when the block leaves.
 
+mod full_heap;
 mod quarantine;
 mod report;
 mod zones;
 
 use core::alloc::Layout;
 
+pub use full_heap::note_refusal;
 use quarantine::Quarantine;
 
 use super::{Block, Crash, Detector, Free};
 use crate::base::arena::Arena;
 use crate::base::lock::Lock;
+use crate::base::own_stack;
 use crate::test::platform::Platform;
 use crate::test::records::{self, RECORDS, Scope};
 
@@ -34,12 +37,21 @@ impl Detector for RedZones {
     }
 
     #[inline]
+    fn begin(_: Scope) {
+        full_heap::forget();
+    }
+
+    fn explain() {
+        full_heap::explain();
+    }
+
+    #[inline]
     fn end(scope: Scope) {
         if ON {
             empty_quarantine();
             let records = RECORDS.lock();
             if records.has_live_items(scope) {
-                report::damaged_live_blocks(&records);
+                own_stack::run(|| report::damaged_live_blocks(&records));
             }
         }
     }
@@ -68,7 +80,7 @@ impl Detector for RedZones {
 
     fn on_crash(crash: Crash) {
         if !ON || crash != Crash::Expected {
-            return;
+            return full_heap::explain();
         }
         let (Some(mut waiting), Some(records)) =
             (QUARANTINE.lock_in_crash(), RECORDS.lock_in_crash())

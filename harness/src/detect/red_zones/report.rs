@@ -5,6 +5,7 @@ use core::fmt::Arguments;
 
 use super::zones::{self, Damage};
 use crate::base::backtrace::StackWalk;
+use crate::base::own_stack;
 use crate::detect::{Block, Free};
 use crate::test::platform;
 use crate::test::records::{self, HEAP, RECORDS, Records};
@@ -32,10 +33,15 @@ pub fn damaged_live_blocks(records: &Records) {
 }
 
 #[cold]
-pub fn wrong_free(block: &Block, mut damage: Damage, free: &Free) {
-    if platform::active().is_none() {
-        return;
+#[inline(never)]
+pub fn wrong_free(block: &Block, damage: Damage, free: &Free) {
+    if platform::active().is_some() {
+        let records = RECORDS.lock();
+        own_stack::run(|| describe_free(&records, block, damage, free));
     }
+}
+
+fn describe_free(records: &Records, block: &Block, mut damage: Damage, free: &Free) {
     let allocated_as = free.record.and_then(|record| record.block_layout());
     match (allocated_as, damage) {
         (Some(layout), _) if layout != block.layout => damage = Damage::WrongLayout(layout),
@@ -48,7 +54,7 @@ pub fn wrong_free(block: &Block, mut damage: Damage, free: &Free) {
         None => ", which is older than this test",
     };
     let walk = Some(free.walk.clone());
-    describe(&RECORDS.lock(), block.id(), block.layout, damage, age, walk);
+    describe(records, block.id(), block.layout, damage, age, walk);
 }
 
 fn describe(
@@ -115,11 +121,16 @@ fn describe(
 }
 
 #[cold]
+#[inline(never)]
 pub fn write_after_free(block: &Block, offset: usize) {
     let size = block.layout.size();
-    let what =
-        format_args!("use after free: a write at offset {offset} of a freed block of {size} bytes");
-    records::report_misuse(&RECORDS.lock(), &HEAP, block.id(), what, None);
+    let records = RECORDS.lock();
+    own_stack::run(|| {
+        let what = format_args!(
+            "use after free: a write at offset {offset} of a freed block of {size} bytes"
+        );
+        records::report_misuse(&records, &HEAP, block.id(), what, None);
+    });
 }
 
 pub fn unchecked() {

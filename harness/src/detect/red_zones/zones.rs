@@ -183,6 +183,12 @@ pub unsafe fn find_write(block: *mut u8, layout: Layout) -> Option<usize> {
     if zones.iter().all(|zone| zone.is(POISON)) {
         return None;
     }
+    first_change(zones)
+}
+
+#[cold]
+#[inline(never)]
+fn first_change(zones: &[Zone]) -> Option<usize> {
     let words = zones.iter().flat_map(|zone| zone.0);
     let mut bytes = words.flat_map(u64::to_ne_bytes);
     bytes.position(|byte| byte != POISON_BYTE)

@@ -6,7 +6,7 @@ use kharness_protocol::event::{Action, Part, STEP_FRAMES};
 use super::scheduler::{Entry, MOST_STEPS, RECORDED_LAPS, SIDE_NAMES, SIDES, Stuck};
 use super::x86::Stepper;
 use crate::base::arena::RAISE_LIMIT;
-use crate::base::backtrace::FATAL_DEPTH;
+use crate::base::backtrace::DEPTH;
 use crate::test::report::{Bucket, Note, Place};
 
 /// A longer turn is shown by its first and its last steps, this many of each.
@@ -18,7 +18,7 @@ const MOST_TURNS: usize = 32;
 pub fn stuck(stepper: &Stepper, stuck: Stuck, place: Place) {
     let scheduler = &stepper.scheduler;
     let (current, name) = (scheduler.current(), SIDE_NAMES[scheduler.current()]);
-    let backtrace = |side| scheduler.backtrace(side).take(FATAL_DEPTH.max(1));
+    let backtrace = |side| scheduler.backtrace(side).take(DEPTH.max(1));
     let mut note = Note::new(Bucket::Failed, place);
     match stuck {
         Stuck::Deadlock => {
@@ -42,7 +42,7 @@ pub fn stuck(stepper: &Stepper, stuck: Stuck, place: Place) {
             ));
             note.frames(backtrace(current))
                 .text(format_args!("\nside {freer} freed it here:"))
-                .frames(scheduler.frames(free.instruction, free.call).take(FATAL_DEPTH.max(1)));
+                .frames(scheduler.frames(free.instruction, free.call).take(DEPTH.max(1)));
             return;
         }
         Stuck::Endless => note.text(format_args!(

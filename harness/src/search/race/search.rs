@@ -18,8 +18,8 @@ use crate::base::arena::{self, RAISE_LIMIT, Region};
 use crate::base::lock::Lock;
 use crate::search::replay;
 use crate::search::rounds::{self, Search, Wanted};
-use crate::test::platform;
 use crate::test::report::{Bucket, Note, Place, fail, standing};
+use crate::test::{platform, records};
 
 static REGION: Lock<Region> = Lock::new(arena::empty());
 
@@ -52,7 +52,8 @@ pub fn run(limits: Limits, sides: [SideFn; SIDES], with_state: WithState) {
             "a race search takes at most {MOST_PREEMPTIONS} preemptions, and a budget of at least 2"
         ));
     }
-    let Some(mut rounds) = Search::begin(RACE_KIND, describe) else {
+    let place = Place::caller();
+    let Some(mut rounds) = Search::begin(place, RACE_KIND, describe) else {
         return;
     };
     // SAFETY: `Search::begin` lets one search run at a time, and nothing here outlives it.
@@ -63,21 +64,24 @@ pub fn run(limits: Limits, sides: [SideFn; SIDES], with_state: WithState) {
         ));
     }
     let threads = platform::active().and_then(|p| p.threads.filter(|_| p.cpus > 1));
-    let place = Place::caller();
-    let stepper = UnsafeCell::new(Stepper::new(region, threads.is_none()));
-    RUNNING.store(stepper.get(), Ordering::Release);
-    SecondCpu::during(threads, &mut |second_cpu| {
-        let race = Race {
-            rounds: &mut rounds,
-            stepper: &stepper,
-            second_cpu,
-            sides,
-            with_state,
-            place,
-        };
-        Passes::new(race, limits).run_wanted();
-    });
-    RUNNING.store(core::ptr::null_mut(), Ordering::Release);
+    let mut search = |region, lent| {
+        let stepper = UnsafeCell::new(Stepper::new(region, lent, threads.is_none()));
+        RUNNING.store(stepper.get(), Ordering::Release);
+        SecondCpu::during(threads, &mut |second_cpu| {
+            let race = Race {
+                rounds: &mut rounds,
+                stepper: &stepper,
+                second_cpu,
+                sides,
+                with_state,
+                place,
+            };
+            Passes::new(race, limits).run_wanted();
+        });
+        RUNNING.store(core::ptr::null_mut(), Ordering::Release);
+    };
+    // SAFETY: one search runs at a time, and the stepper ends with the closure.
+    unsafe { records::lend_room(move |lent| search(region, lent)) };
 }
 
 fn describe(note: &mut Note, _: &[u32]) {

@@ -7,6 +7,7 @@ use kharness_protocol::event::Part;
 
 use super::plan::Plan;
 use crate::base::lock::Lock;
+use crate::base::own_stack;
 use crate::detect::faults::armed;
 use crate::search::rounds;
 use crate::test::halt;
@@ -24,15 +25,18 @@ struct Round {
     problems: u32,
 }
 
-/// Runs `operation`, which is the next round of `plan`.
+/// The next round of `plan` begins.
 #[inline]
-pub fn catch(plan: &Plan, is_allowed: bool, operation: &mut dyn FnMut()) {
+pub fn begin_round(plan: &Plan, is_allowed: bool) {
     *ROUND.lock() = Some(Round {
         plan: *plan,
         is_allowed,
         problems: report::problems(),
     });
-    operation();
+}
+
+#[inline]
+pub fn end_round() {
     *ROUND.lock() = None;
 }
 
@@ -48,20 +52,31 @@ pub fn on_panic(info: &PanicInfo) {
 }
 
 fn go_on(info: &PanicInfo) {
+    if can_go_on() && halt::is_out_of_memory(info) {
+        own_stack::run(list_and_restart);
+    }
+}
+
+/// Whether a round runs in which nothing has gone wrong but an allocation.
+#[inline(never)]
+fn can_go_on() -> bool {
+    let round = ROUND.lock_in_crash().and_then(|round| *round);
+    round.is_some_and(|round| round.problems == report::problems())
+        && wire::has_host()
+        && armed::has_failed_allocation()
+}
+
+fn list_and_restart() {
     let Some(mut round) = ROUND.lock_in_crash().and_then(|round| *round) else {
         return;
     };
-    let can_go_on = round.problems == report::problems() && wire::has_host();
-    let failed = armed::failed_allocation().filter(|_| can_go_on && halt::is_out_of_memory(info));
-    let Some(backtrace) = failed else { return };
     let (bucket, words) = match round.is_allowed {
         true => (Bucket::Passed, Phrase::InfallibleAllowed),
         false => (Bucket::Failed, Phrase::InfallibleInSweep),
     };
-    Note::new(bucket, Place::UNKNOWN)
-        .say(words)
-        .frames(backtrace.frames())
-        .send(Part::OncePerPlace);
+    let mut note = Note::new(bucket, Place::UNKNOWN);
+    armed::show_failed_call(note.say(words));
+    note.send(Part::OncePerPlace);
     round.plan.met_infallible();
     rounds::restart(round.plan.save().as_flattened());
 }

@@ -3,12 +3,16 @@
 pub mod infallible;
 mod plan;
 
+use core::panic::Location;
+
 use kharness_protocol::trail::{REPLAY_KIND, Round, describe_round};
 use plan::{Calls, Plan, Step};
 
 use super::rounds::{self, Search, Wanted};
+use crate::base::own_stack::{self, OffStack};
+use crate::detect::faults::Site;
+use crate::detect::faults::armed::{self, Seen, Watch};
 use crate::detect::faults::injector::{Fault, LeftOut, Target, Tasks};
-use crate::detect::faults::{Site, armed};
 use crate::test::check::Conclusion;
 use crate::test::platform;
 use crate::test::report::{self, Bucket, Note, Place};
@@ -96,88 +100,160 @@ impl<'a> Sweep<'a> {
 
     #[track_caller]
     fn search(&self, operation: &mut dyn FnMut()) {
+        static ROOM: OffStack<Option<Run>> = OffStack::new();
+        let caller = Location::caller();
+        ROOM.with(|room| {
+            let run = room.write(None);
+            Run::begin(caller, run);
+            if let Some(run) = run {
+                self.run_rounds(run, operation);
+            }
+            *run = None;
+        });
+    }
+
+    /// The operation runs right below this frame, so that it has most of a small stack.
+    #[inline]
+    fn run_rounds(&self, run: &mut Run, operation: &mut dyn FnMut()) {
+        let mut watch = Watch {
+            sites: self.sites,
+            seen: Seen::default(),
+        };
+        while let Step::Run { round, wants_hash } = run.plan.next() {
+            watch.seen = Seen {
+                hash: wants_hash.then_some(0),
+                left_out: LeftOut::default(),
+            };
+            // SAFETY: `watch` is neither moved nor used until `disarm`.
+            if !unsafe { run.begin_round(self, round, &mut watch) } {
+                return;
+            }
+            operation();
+            let (count, hash) = (disarm(round), watch.seen.hash.unwrap_or(0));
+            if !run.search.end_round() || !run.goes_on_after(round, Calls { count, hash }) {
+                return;
+            }
+        }
+        own_stack::run(|| conclude(&run.plan, &watch.seen.left_out, run.place));
+    }
+}
+
+/// A sweep in progress.
+struct Run {
+    place: Place<'static>,
+    search: Search,
+    plan: Plan,
+    is_replay: bool,
+    /// False if the replay or the restart is for another search.
+    is_wanted: bool,
+}
+
+impl Run {
+    /// Leaves the sweep in `run`, unless another search is running.
+    #[inline(never)]
+    fn begin(caller: &'static Location<'static>, run: &mut Option<Self>) {
         let describe = |note: &mut Note, numbers: &[u32]| {
             note.text(format_args!("{}", describe_round(numbers)));
         };
-        let Some(mut search) = Search::begin(REPLAY_KIND, describe) else {
+        let place = caller.into();
+        let Some(search) = Search::begin(place, REPLAY_KIND, describe) else {
             return;
         };
         infallible::install();
         let wanted = search.wanted();
-        let mut plan = match &wanted {
+        let plan = match &wanted {
             Wanted::Round(numbers) => {
                 Plan::starting_at(numbers.first().copied().unwrap_or(0), numbers.len() > 1)
             }
             Wanted::Rest(state) => Plan::restore(state).unwrap_or_default(),
             Wanted::Everything | Wanted::Nothing => Plan::starting_at(1, false),
         };
-        let is_replay = matches!(wanted, Wanted::Round(_));
-        let mut left_out = LeftOut::default();
-        while let Step::Run { round, wants_hash } = plan.next() {
-            let numbers = &[round.0, 1][..1 + usize::from(plan.is_first_use)];
-            let mut calls = Calls::default();
-            let mut body = || (calls, left_out) = self.run_round(round, wants_hash, operation);
-            let is_clean = search.round(numbers, &mut || match is_replay {
-                true => body(),
-                false => infallible::catch(&plan, self.allows_infallible, &mut body),
-            });
-            if !is_clean
-                || report::standing() == Bucket::Skipped
-                || matches!(wanted, Wanted::Nothing)
-            {
-                return;
-            } else if is_replay && round.0 == plan.round {
-                return conclude_replay(round, calls);
-            }
-            plan.ran(calls);
-        }
-        conclude(&plan, &left_out);
+        *run = Some(Self {
+            place,
+            search,
+            plan,
+            is_replay: matches!(wanted, Wanted::Round(_)),
+            is_wanted: !matches!(wanted, Wanted::Nothing),
+        });
     }
 
-    fn run_round(
-        &self,
-        round: Round,
-        wants_hash: bool,
-        operation: &mut dyn FnMut(),
-    ) -> (Calls, LeftOut) {
-        let (nth, times) = match round {
-            Round(0) => (u32::MAX, 1),
-            _ if round.is_alone() => (round.call(), 1),
-            _ => (round.call(), MOST_FAILURES),
-        };
-        let tasks = match self.any_task {
+    /// Arms the round's fault, or gives `false` if the kernel can run no more rounds.
+    ///
+    /// # Safety
+    /// If it gives `true`, `watch` is neither moved nor used until [`disarm`].
+    #[inline(never)]
+    unsafe fn begin_round(&mut self, options: &Sweep, round: Round, watch: &mut Watch) -> bool {
+        let numbers = &[round.0, 1][..1 + usize::from(self.plan.is_first_use)];
+        if !self.search.begin_round(numbers) {
+            return false;
+        }
+        if !self.is_replay {
+            infallible::begin_round(&self.plan, options.allows_infallible);
+        }
+        let (nth, times) = calls_to_fail(round);
+        let tasks = match options.any_task {
             true => Tasks::Any,
             false => Tasks::WithChildren(platform::current_task()),
         };
         let fault = Fault::new(Target::Sweep, tasks, nth, times);
-        let (count, seen) = armed::during_round(fault, self.sites, wants_hash, operation);
-        if times == MOST_FAILURES && count.saturating_sub(nth) >= times {
-            Note::new(Bucket::Failed, Place::UNKNOWN).text(format_args!(
-                "the operation was still trying after {MOST_FAILURES} failures in a row"
-            ));
+        // SAFETY: `disarm` ends the round, and the caller leaves `watch` alone until then.
+        unsafe { armed::begin_round(fault, watch) };
+        true
+    }
+
+    /// Takes in a round in which nothing went wrong, and says whether the sweep goes on.
+    #[inline(never)]
+    fn goes_on_after(&mut self, round: Round, calls: Calls) -> bool {
+        if report::standing() == Bucket::Skipped || !self.is_wanted {
+            return false;
+        } else if self.is_replay && round.0 == self.plan.round {
+            conclude_replay(round, calls, self.place);
+            return false;
         }
-        let hash = seen.hash.unwrap_or(0);
-        (Calls { count, hash }, seen.left_out)
+        self.plan.ran(calls);
+        true
     }
 }
 
-#[track_caller]
-fn conclude_replay(round: Round, calls: Calls) {
-    if calls.count < round.call() {
-        return report::fail(format_args!(
-            "this sweep no longer has a round {}: run it without --replay",
-            round.0
+/// Ends the round's fault, and gives the number of calls that the operation has made.
+#[inline(never)]
+fn disarm(round: Round) -> u32 {
+    let count = armed::end_round();
+    infallible::end_round();
+    let (nth, times) = calls_to_fail(round);
+    if times == MOST_FAILURES && count.saturating_sub(nth) >= times {
+        Note::new(Bucket::Failed, Place::UNKNOWN).text(format_args!(
+            "the operation was still trying after {MOST_FAILURES} failures in a row"
         ));
     }
-    Note::new(Bucket::Passed, Place::caller())
-        .text(format_args!("replayed round {} only", round.0));
+    count
+}
+
+/// The first call that `round` fails, and how many in a row.
+#[inline]
+fn calls_to_fail(round: Round) -> (u32, u32) {
+    match round {
+        Round(0) => (u32::MAX, 1),
+        _ if round.is_alone() => (round.call(), 1),
+        _ => (round.call(), MOST_FAILURES),
+    }
+}
+
+#[cold]
+fn conclude_replay(round: Round, calls: Calls, place: Place) {
+    let number = round.0;
+    if calls.count < round.call() {
+        Note::new(Bucket::Failed, place).text(format_args!(
+            "this sweep no longer has a round {number}: run it without --replay"
+        ));
+    } else {
+        Note::new(Bucket::Passed, place).text(format_args!("replayed round {number} only"));
+    }
 }
 
 /// Goes on with a fresh kernel, or says what the sweep has checked.
-#[track_caller]
-fn conclude(plan: &Plan, left_out: &LeftOut) {
+fn conclude(plan: &Plan, left_out: &LeftOut, place: Place) {
     let [usual, first_use] = plan.swept;
-    let place = Place::caller();
     let say = |bucket, text: core::fmt::Arguments| {
         let mut note = Note::new(bucket, place);
         note.text(text);

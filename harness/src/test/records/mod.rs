@@ -15,7 +15,7 @@ pub use store::{NO_LAYOUT, Record, Records, Scope};
 
 use super::fresh_kernel;
 use super::report::{Bucket, Note, Place};
-use crate::base::arena::Arena;
+use crate::base::arena::{Arena, Region};
 use crate::base::backtrace::{DEPTH, StackWalk};
 use crate::base::lock::Lock;
 
@@ -61,6 +61,18 @@ impl Ledger {
 
 pub fn install(arena: &mut Arena) {
     *RECORDS.lock() = Records::new(arena.share(2, usize::MAX));
+}
+
+/// Lends `borrower` most of the room that the records do not use now.
+///
+/// # Safety
+/// `borrower` does not keep the region, and no other call of this is running.
+#[allow(dead_code, reason = "only a race search borrows room")]
+pub unsafe fn lend_room(borrower: impl FnOnce(Region)) {
+    let (region, capacity) = RECORDS.lock().items.lend_room();
+    borrower(region);
+    // SAFETY: the borrower has not kept the region, as the caller has promised.
+    unsafe { RECORDS.lock().items.take_room_back(capacity) };
 }
 
 /// Whether items are recorded now. Ask again under the lock: the test may have ended meanwhile.

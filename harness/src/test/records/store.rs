@@ -4,7 +4,8 @@ use core::alloc::Layout;
 
 use super::Ledger;
 use crate::base::arena::{self, Region};
-use crate::base::backtrace::{Backtrace, DEPTH, StackWalk};
+use crate::base::backtrace::{DEPTH, StackWalk};
+use crate::base::origins::{Origin, Origins};
 use crate::base::table::Table;
 
 pub const NO_LAYOUT: Layout = Layout::new::<()>();
@@ -58,16 +59,10 @@ impl Record {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Origin {
-    backtrace: Backtrace,
-    /// The ledger whose leak from here was last sent to the host.
-    sent_for: Option<&'static Ledger>,
-}
-
 pub struct Records {
-    items: Table<Record>,
-    origins: Table<Origin>,
+    pub(super) items: Table<Record>,
+    /// Each is marked with the ledger whose leak from there was last sent to the host.
+    origins: Origins<Option<&'static Ledger>>,
     /// The scope of what is acquired now.
     pub scope: Scope,
     /// For each scope, how many of its records would leak.
@@ -81,7 +76,7 @@ pub struct Records {
 impl Records {
     pub const EMPTY: Self = Self {
         items: Table::EMPTY,
-        origins: Table::EMPTY,
+        origins: Origins::EMPTY,
         scope: Scope::Test,
         held: [0; 2],
         keeps_items: [false; 2],
@@ -92,8 +87,8 @@ impl Records {
         // 1 MiB holds far fewer origins than `NO_ORIGIN`.
         let for_origins = (region.len() / 4).min(1 << 20);
         let origins = match DEPTH {
-            0 => Table::EMPTY,
-            _ => Table::new(arena::carve(&mut region, for_origins)),
+            0 => Origins::EMPTY,
+            _ => Origins::new(arena::carve(&mut region, for_origins)),
         };
         Self {
             origins,
@@ -134,14 +129,13 @@ impl Records {
     }
 
     /// Where the record's item was acquired, if that is known.
-    pub fn origin_of(&self, record: &Record) -> Option<&Backtrace> {
-        let origin = self.origins.get(record.origin.into());
-        origin.map(|origin| &origin.backtrace)
+    pub fn origin_of(&self, record: &Record) -> Option<Origin<'_>> {
+        self.origins.get(record.origin.into())
     }
 
     /// Notes that the host has been sent the origin that `record` has. Says whether that is news.
     pub fn mark_sent(&mut self, record: &Record) -> bool {
-        let sent_for = &mut self.origins[record.origin.into()].sent_for;
+        let sent_for = self.origins.mark(record.origin.into());
         let earlier = sent_for.replace(record.ledger);
         earlier.is_none_or(|earlier| !earlier.is(record.ledger))
     }
@@ -149,22 +143,12 @@ impl Records {
     /// The index of this backtrace. When there is no room for it, the record goes without.
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn store_origin(&mut self, walk: StackWalk) -> u16 {
-        if DEPTH == 0 {
-            return NO_ORIGIN;
+        if DEPTH != 0
+            && let Some(index) = self.origins.store(walk)
+        {
+            return index as u16;
         }
-        let hash = walk.clone().hash();
-        let known = self.origins.find(hash, |_| true);
-        let index = known.or_else(|| {
-            let (backtrace, sent_for) = (Backtrace::of(walk), None);
-            self.origins.insert(
-                hash,
-                Origin {
-                    backtrace,
-                    sent_for,
-                },
-            )
-        });
-        index.map_or(NO_ORIGIN, |index| index as u16)
+        NO_ORIGIN
     }
 
     #[inline(always)]

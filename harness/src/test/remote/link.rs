@@ -77,7 +77,7 @@ impl Link {
     fn send_reply(&self) {
         if let Some((state, bytes)) = &self.reply {
             let (number, state) = (self.number, *state);
-            wire::send(Event::Reply(Reply {
+            wire::send(&Event::Reply(Reply {
                 number,
                 state,
                 bytes,

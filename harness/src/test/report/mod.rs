@@ -43,6 +43,12 @@ pub fn judge() -> Bucket {
     if standing() == Bucket::Passed {
         return Bucket::Passed;
     }
+    judge_other_result()
+}
+
+#[cold]
+#[inline(never)]
+fn judge_other_result() -> Bucket {
     let hidden = PROBLEMS
         .swap(0, Ordering::Relaxed)
         .saturating_sub(PROBLEMS_SHOWN);

@@ -8,7 +8,9 @@ use core::panic::Location;
 use kharness_protocol::event::{FRAMES_CHUNK, NoteKind, Part, TEXT_CHUNK};
 use kharness_protocol::request::MAX_REPLAY;
 
-use super::{Bucket, Phrase, wire};
+use super::wire::{self, Wire};
+use super::{Bucket, Phrase};
+use crate::base::own_stack;
 use crate::base::race_markers::unwatched;
 
 /// A source line.
@@ -58,10 +60,13 @@ impl Note {
         Self::open(NoteKind::Problem, Place::UNKNOWN)
     }
 
+    #[inline(never)]
     pub fn open(kind: NoteKind, Place { file, line }: Place) -> Self {
         let tail = file.ceil_char_boundary(file.len().saturating_sub(TEXT_CHUNK));
         let file = file.get(tail..).unwrap_or_default();
-        Self(wire::lock().map(|mut wire| wire.open_note(kind, file, line)))
+        let mut id = None;
+        with_line(|wire| id = Some(wire.open_note(kind, file, line)));
+        Self(id)
     }
 
     pub fn send(&mut self, part: Part) -> &mut Self {
@@ -74,26 +79,31 @@ impl Note {
     }
 
     /// Adds fixed words. A kernel that runs only under a host leaves their text to it.
+    #[inline(never)]
     pub fn say(&mut self, phrase: Phrase) -> &mut Self {
-        self.send(match cfg!(feature = "standalone") {
-            true => Part::Text(phrase.text()),
-            false => Part::Phrase(phrase),
-        })
+        match self.0 {
+            Some(id) if cfg!(feature = "standalone") => send_text(id, phrase.text()),
+            Some(id) => with_line(|wire| wire.note(id, Part::Phrase(phrase))),
+            None => {}
+        }
+        self
     }
 
+    #[inline(never)]
     pub fn number(&mut self, number: usize) -> &mut Self {
         self.text(format_args!("{number}"))
     }
 
+    #[inline(never)]
     pub fn text(&mut self, text: fmt::Arguments) -> &mut Self {
-        if self.0.is_some() {
-            unwatched(|| wire::in_chunks(text, &mut |chunk| _ = self.send(Part::Text(chunk))));
+        if let Some(id) = self.0 {
+            unwatched(|| wire::in_chunks(text, &mut |chunk| send_text(id, chunk)));
         }
         self
     }
 
     pub fn frames(&mut self, mut frames: impl Iterator<Item = usize>) -> &mut Self {
-        self.send_frames(&mut frames);
+        own_stack::run(|| self.send_frames(&mut frames));
         self
     }
 
@@ -123,4 +133,16 @@ impl Note {
             Err(_) => self.text(format_args!("\nit is too long for a replay string")),
         }
     }
+}
+
+/// Runs `write` with the line, on the harness's stack: a [`Part`] alone takes 150 bytes.
+#[inline(always)]
+fn with_line(mut write: impl FnMut(&mut Wire)) {
+    if let Some(mut wire) = wire::lock() {
+        own_stack::run(|| write(&mut wire));
+    }
+}
+
+fn send_text(id: u8, text: &str) {
+    with_line(|wire| wire.note(id, Part::Text(text)));
 }

@@ -16,7 +16,8 @@ use super::text::Console;
 use crate::base::arch;
 use crate::base::backtrace::DEPTH;
 use crate::base::lock::{Guard, Lock};
-use crate::test::platform;
+use crate::base::own_stack::{self, OffStack};
+use crate::test::platform::{self, Platform};
 use crate::test::registry::Test;
 
 /// A batch is sent when it has this many passes: the most that a silent crash makes run again.
@@ -93,7 +94,7 @@ impl DerefMut for WireGuard {
 pub fn lock() -> Option<WireGuard> {
     platform::active()?;
     let wire = WireGuard(WIRE.lock());
-    let (cpu, crashed) = (platform::current_cpu(), CRASHED_CPU.load(Ordering::SeqCst));
+    let (cpu, crashed) = (current_cpu(), CRASHED_CPU.load(Ordering::SeqCst));
     if crashed != NOBODY && crashed != cpu {
         drop(wire);
         arch::halt();
@@ -104,7 +105,16 @@ pub fn lock() -> Option<WireGuard> {
 
 /// Whether the caller runs under [`lock`], as the platform's `write` does.
 pub fn is_held_by_this_cpu() -> bool {
-    platform::knows_cpus() && HOLDER.load(Ordering::Relaxed) == platform::current_cpu()
+    platform::knows_cpus() && HOLDER.load(Ordering::Relaxed) == current_cpu()
+}
+
+#[inline]
+fn current_cpu() -> usize {
+    let mut cpu = 0;
+    if let Some(hook) = platform::active().and_then(|platform| platform.current_cpu) {
+        own_stack::call_kernel(|| cpu = hook());
+    }
+    cpu
 }
 
 /// Reserves the line for this CPU's crash report, or halts if another CPU has crashed first.
@@ -112,7 +122,7 @@ pub fn is_held_by_this_cpu() -> bool {
 /// # Safety
 /// Code that was running on this CPU before the crash never goes on.
 pub unsafe fn reserve_for_crash() {
-    let cpu = platform::current_cpu();
+    let cpu = current_cpu();
     let first = CRASHED_CPU.compare_exchange(NOBODY, cpu, Ordering::SeqCst, Ordering::SeqCst);
     let is_stuck = || WIRE.lock_in_crash().is_none();
     if platform::knows_cpus() && HOLDER.load(Ordering::Relaxed) == cpu && is_stuck() {
@@ -128,13 +138,14 @@ pub fn has_host() -> bool {
     lock().is_some_and(|wire| wire.has_host())
 }
 
-/// Sends `event` if a host is attached.
-pub fn send(event: Event) {
-    repeat(&event);
+/// Says that a search is still getting on.
+#[inline(never)]
+pub fn show_progress() {
+    send(&Event::Progress);
 }
 
-/// The same, for an event that may have to be sent again.
-pub fn repeat(event: &Event) {
+/// Sends `event` if a host is attached.
+pub fn send(event: &Event) {
     if let Some(mut wire) = lock() {
         wire.flush();
         wire.send_frame(event);
@@ -142,37 +153,68 @@ pub fn repeat(event: &Event) {
 }
 
 pub fn write_bytes(bytes: &[u8]) {
-    if let Some(platform) = platform::active() {
-        platform::with_serial(&mut || bytes.iter().for_each(|&byte| (platform.write)(byte)));
+    own_stack::call_kernel(|| write_on_this_stack(bytes));
+}
+
+#[inline(always)]
+fn write_on_this_stack(bytes: &[u8]) {
+    let Some(platform) = platform::active() else {
+        return;
+    };
+    match platform.with_serial {
+        Some(hook) => hook(&mut || write_each(platform, bytes)),
+        None => write_each(platform, bytes),
+    }
+}
+
+#[inline]
+fn write_each(platform: &Platform, bytes: &[u8]) {
+    for &byte in bytes {
+        (platform.write)(byte);
     }
 }
 
 /// Formats `text`, and hands it on in pieces that each fit a frame.
+#[inline]
 pub fn in_chunks(text: fmt::Arguments, deliver: &mut dyn FnMut(&str)) {
-    struct Chunks<'a>(heapless::String<TEXT_CHUNK>, &'a mut dyn FnMut(&str));
+    type Chunk = heapless::String<TEXT_CHUNK>;
+    struct Chunks<'a>(&'a mut Chunk, &'a mut dyn FnMut(&str));
+    static ROOM: OffStack<Chunk> = OffStack::new();
 
-    impl Write for Chunks<'_> {
-        fn write_str(&mut self, mut text: &str) -> fmt::Result {
+    impl Chunks<'_> {
+        fn fill_and_deliver(&mut self, mut text: &str) -> Option<()> {
             loop {
                 let room = text.floor_char_boundary(TEXT_CHUNK - self.0.len());
-                let (now, later) = text.split_at_checked(room).ok_or(fmt::Error)?;
-                self.0.write_str(now)?;
+                let (now, later) = text.split_at_checked(room)?;
+                self.0.push_str(now).ok()?;
                 if later.is_empty() {
-                    return Ok(());
+                    return Some(());
                 }
-                self.1(&self.0);
+                self.1(self.0);
                 self.0.clear();
                 text = later;
             }
         }
     }
 
-    let mut chunks = Chunks(heapless::String::new(), deliver);
-    // A `Display` impl that fails leaves what it wrote so far.
-    _ = chunks.write_fmt(text);
-    if !chunks.0.is_empty() {
-        chunks.1(&chunks.0);
+    impl Write for Chunks<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            // The stack is at its deepest here, inside a `Display` impl.
+            if !own_stack::ON || self.0.push_str(text).is_err() {
+                own_stack::run(|| _ = self.fill_and_deliver(text));
+            }
+            Ok(())
+        }
     }
+
+    ROOM.with(|room| {
+        let mut chunks = Chunks(room.write(Chunk::new()), deliver);
+        // A `Display` impl that fails leaves what it wrote so far.
+        _ = chunks.write_fmt(text);
+        if !chunks.0.is_empty() {
+            chunks.1(chunks.0);
+        }
+    });
 }
 
 impl Wire {
@@ -196,14 +238,17 @@ impl Wire {
 
     fn send_frame(&mut self, event: &Event) {
         let Some(link) = &mut self.link else { return };
-        let mut buffer = [0; _];
-        let bytes = frame::encode(&(link.sequence, event), link.key, &mut buffer);
-        link.sequence = link.sequence.wrapping_add(1);
-        for _ in 0..=u8::from(link.twice) {
-            write_bytes(bytes.unwrap_or_default());
-        }
+        own_stack::run(|| {
+            let mut buffer = [0; _];
+            let bytes = frame::encode(&(link.sequence, event), link.key, &mut buffer);
+            link.sequence = link.sequence.wrapping_add(1);
+            for _ in 0..=u8::from(link.twice) {
+                write_bytes(bytes.unwrap_or_default());
+            }
+        });
     }
 
+    #[inline(never)]
     fn flush(&mut self) {
         let count = core::mem::take(&mut self.batched);
         if count > 0 {
@@ -222,6 +267,7 @@ impl Wire {
     }
 
     /// The first of some tests begins.
+    #[inline(never)]
     pub fn start(&mut self) {
         self.running = true;
         self.send(Event::Started);
@@ -235,12 +281,18 @@ impl Wire {
             self.position += 1;
             self.batched += 1;
             self.batched_micros += micros;
-            write_bytes(&[event::tick(position)]);
+            write_on_this_stack(&[event::tick(position)]);
             if self.batched == BATCH_SIZE {
                 self.flush();
             }
-            return;
+        } else {
+            self.finish_alone(test, bucket, micros, more);
         }
+    }
+
+    #[inline(never)]
+    fn finish_alone(&mut self, test: &Test, bucket: Bucket, micros: u32, more: bool) {
+        let position = self.position;
         self.flush();
         self.position += 1;
         self.running = more;
@@ -253,7 +305,7 @@ impl Wire {
                 red: self.red,
             });
         } else {
-            self.console.finish(test, bucket);
+            own_stack::run(|| self.console.finish(test, bucket));
         }
     }
 
@@ -290,7 +342,7 @@ impl Wire {
         if self.has_host() {
             write_bytes(text.as_bytes());
         } else {
-            self.console.log(text);
+            own_stack::run(|| self.console.log(text));
         }
     }
 
@@ -308,6 +360,7 @@ impl Wire {
     }
 
     /// Ends the boot after a crash: a host resets the machine, and without one the run is over.
+    #[inline(never)]
     pub fn halt(mut wire: WireGuard, cause: Cause) -> ! {
         let (position, red) = (wire.running_position(), wire.red);
         wire.send(Event::Halted {
@@ -317,7 +370,7 @@ impl Wire {
         });
         let has_host = wire.has_host();
         if !has_host {
-            wire.console.abandon();
+            own_stack::run(|| wire.console.abandon());
         }
         // Keeps every other CPU, and a fault in `exit`, off the line.
         core::mem::forget(wire);

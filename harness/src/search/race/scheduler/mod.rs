@@ -175,10 +175,14 @@ pub struct Scheduler<T: 'static> {
 }
 
 impl<T: Copy + Default> Scheduler<T> {
-    pub fn new(mut region: Region) -> Self {
+    /// `lent` is more room, of any size, for the instructions. Unoptimised code has thousands.
+    pub fn new(mut region: Region, mut lent: Region) -> Self {
         let size = region.len();
+        if lent.len() < size / 3 {
+            lent = arena::carve(&mut region, size / 3);
+        }
         Self {
-            instructions: Table::new(arena::carve(&mut region, size / 3)),
+            instructions: Table::new(lent),
             candidates: List::new(arena::carve(&mut region, size / 12)),
             log: Log::new(region),
             time: 1,

@@ -165,7 +165,7 @@ impl Source for Scripted {
 
 fn passes(scripts: &Scripts, preemptions: u32, budget: u32) -> Passes<Scripted> {
     let source = Scripted {
-        scheduler: Scheduler::new(region(32 * 1024)),
+        scheduler: Scheduler::new(region(32 * 1024), region(0)),
         scripts: scripts.clone(),
         kept: None,
         runs: Vec::new(),

@@ -111,8 +111,8 @@ pub unsafe fn run_sides(
 }
 
 impl Stepper {
-    /// `region` has at least [`LEAST_BYTES`].
-    pub fn new(mut region: Region, one_cpu: bool) -> Self {
+    /// `region` has at least [`LEAST_BYTES`]. `lent` is as for [`Scheduler::new`].
+    pub fn new(mut region: Region, lent: Region, one_cpu: bool) -> Self {
         let size = region.len();
         let idt = Idt::for_stepping(arena::carve(&mut region, Idt::BYTES));
         let stacks = [(); SIDES].map(|()| {
@@ -122,7 +122,7 @@ impl Stepper {
         });
         Self {
             translations: Translations::new(arena::carve(&mut region, Translations::BYTES), idt),
-            scheduler: Scheduler::new(region),
+            scheduler: Scheduler::new(region, lent),
             one_cpu,
             idt,
             stacks,
