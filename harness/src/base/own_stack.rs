@@ -110,11 +110,14 @@ impl<T> OffStack<T> {
     /// Lends `work` the room or, if somebody else has it, room on the stack.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut MaybeUninit<T>) -> R) -> R {
-        #[cfg_attr(target_pointer_width = "64", inline(never))]
+        #[inline(never)]
         fn on_stack<T, R>(work: impl FnOnce(&mut MaybeUninit<T>) -> R) -> R {
             work(&mut MaybeUninit::uninit())
         }
 
+        if !ON {
+            return work(&mut MaybeUninit::uninit());
+        }
         match self.0.first().and_then(SpinMutex::try_lock) {
             Some(mut room) => work(&mut room),
             None => on_stack(work),

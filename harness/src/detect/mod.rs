@@ -138,7 +138,7 @@ macro_rules! detectors {
             }
 
             // Inlined, the locals of every detector would lie on the stack while a test runs.
-            #[inline(never)]
+            #[cfg_attr(target_pointer_width = "64", inline(never))]
             fn end(scope: Scope) {
                 detectors!(end scope: $($detector,)*);
             }

@@ -34,7 +34,7 @@ pub fn run(platform: &Platform) -> Option<bool> {
     ROOM.with(|room| Some(serve(platform, read_request(room)?)))
 }
 
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn read_request<'a>(
     room: &'a mut MaybeUninit<Option<Request<'static>>>,
 ) -> Option<&'a mut Request<'static>> {
@@ -57,7 +57,7 @@ fn serve(platform: &Platform, request: &mut Request<'static>) -> bool {
     }
 }
 
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn attach(platform: &Platform, request: &Request<'static>) {
     if let Some(mut wire) = wire::lock() {
         wire.attach_host(request);
@@ -77,7 +77,7 @@ fn attach(platform: &Platform, request: &Request<'static>) {
 }
 
 /// Says that the kernel is ready, and leaves the orders with this `number` in `request`.
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn take_orders(platform: &Platform, request: &mut Request<'static>, number: u32) {
     let waiting = match number {
         0 => Event::Hello {
@@ -101,7 +101,7 @@ fn take_orders(platform: &Platform, request: &mut Request<'static>, number: u32)
 }
 
 /// If the orders were the `last`, ends the run and says whether every test passed.
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn finish_orders(last: bool) -> Option<bool> {
     // Another thread may have failed a check since the last result.
     let late = report::judge().is_red();
@@ -178,7 +178,7 @@ impl Remaining<'_> {
     }
 
     /// Gives the first test, and says that it begins.
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn start(&mut self) -> Option<&'static Test> {
         let first = self.next()?;
         wire::lock()?.start();
@@ -186,7 +186,7 @@ impl Remaining<'_> {
     }
 
     /// Reports the result of `test`, and gives the next one.
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn finish(&mut self, test: &Test, bucket: Bucket, began: u32) -> Option<&'static Test> {
         let micros = platform::micros().wrapping_sub(began);
         let mut wire = wire::lock()?;

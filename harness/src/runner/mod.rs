@@ -37,14 +37,17 @@ pub fn run(platform: Platform, arena: &'static mut [MaybeUninit<u8>]) -> ! {
 }
 
 // Tests run below this frame and those that it leads to. Whatever needs much stack for a moment
-// has a function of its own, which is not inlined.
+// has a function of its own, which is not inlined. A microcontroller is shorter of flash.
 fn start(platform: &Platform, arena: Region) -> ! {
     let platform = install(platform, arena);
-    let passed = hosted::run(platform).unwrap_or_else(|| run_without_host(platform));
+    let passed = match hosted::run(platform) {
+        Some(passed) => passed,
+        None => run_without_host(platform),
+    };
     (platform.exit)(passed)
 }
 
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn install(platform: &Platform, arena: Region) -> &'static Platform {
     let mut arena = Arena::new(arena);
     records::install(&mut arena);
@@ -58,7 +61,7 @@ fn install(platform: &Platform, arena: Region) -> &'static Platform {
     platform
 }
 
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn run_without_host(platform: &Platform) -> bool {
     if cfg!(feature = "standalone") {
         return standalone::run(platform);

@@ -43,7 +43,7 @@ pub fn run_test(platform: &Platform, test: &Test, replaying: bool) -> Bucket {
 }
 
 // Inlined, its locals would lie on the stack while the test runs.
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn conclude(replaying: bool) -> Bucket {
     Phase::BetweenTests.enter();
     rounds::finish_test();
@@ -64,7 +64,7 @@ pub fn clean_up() {
 }
 
 #[cold]
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn meets_requirements(platform: &Platform, test: &Test) -> bool {
     let mut met = true;
     for word in test.describe().requirements() {

@@ -211,15 +211,16 @@ pub fn describe_failed_calls(out_of_memory: bool) {
         failed, backtraces, ..
     } = &mut *state;
     let latest = usize::from(failed[1].is_some());
-    for (index, slot) in failed.iter_mut().enumerate() {
-        let Some(call) = slot else { continue };
+    for index in 0..2 {
+        let Some(call) = failed[index].take() else {
+            continue;
+        };
         let mut note = Note::context();
         note.text(format_args!("{}", failed_call(call.number, call.site.name)));
         if out_of_memory && index == latest && core::ptr::eq(call.site, &super::HEAP) {
             note.say(Phrase::Infallible);
         }
         note.frames(backtraces[index].frames());
-        *slot = None;
     }
 }
 

@@ -130,7 +130,7 @@ impl Records {
 
     /// Where the record's item was acquired, if that is known.
     pub fn origin_of(&self, record: &Record) -> Option<Origin<'_>> {
-        self.origins.get(record.origin.into())
+        (DEPTH != 0).then(|| self.origins.get(record.origin.into()))?
     }
 
     /// Notes that the host has been sent the origin that `record` has. Says whether that is news.

@@ -47,7 +47,7 @@ pub fn judge() -> Bucket {
 }
 
 #[cold]
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 fn judge_other_result() -> Bucket {
     let hidden = PROBLEMS
         .swap(0, Ordering::Relaxed)

@@ -60,7 +60,7 @@ impl Note {
         Self::open(NoteKind::Problem, Place::UNKNOWN)
     }
 
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub fn open(kind: NoteKind, Place { file, line }: Place) -> Self {
         let tail = file.ceil_char_boundary(file.len().saturating_sub(TEXT_CHUNK));
         let file = file.get(tail..).unwrap_or_default();
@@ -79,22 +79,22 @@ impl Note {
     }
 
     /// Adds fixed words. A kernel that runs only under a host leaves their text to it.
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub fn say(&mut self, phrase: Phrase) -> &mut Self {
         match self.0 {
             Some(id) if cfg!(feature = "standalone") => send_text(id, phrase.text()),
-            Some(id) => with_line(|wire| wire.note(id, Part::Phrase(phrase))),
+            Some(_) => own_stack::run(|| _ = self.send(Part::Phrase(phrase))),
             None => {}
         }
         self
     }
 
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub fn number(&mut self, number: usize) -> &mut Self {
         self.text(format_args!("{number}"))
     }
 
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub fn text(&mut self, text: fmt::Arguments) -> &mut Self {
         if let Some(id) = self.0 {
             unwatched(|| wire::in_chunks(text, &mut |chunk| send_text(id, chunk)));
@@ -144,5 +144,9 @@ fn with_line(mut write: impl FnMut(&mut Wire)) {
 }
 
 fn send_text(id: u8, text: &str) {
-    with_line(|wire| wire.note(id, Part::Text(text)));
+    match own_stack::ON {
+        true => with_line(|wire| wire.note(id, Part::Text(text))),
+        // One copy of the code that sends takes less flash.
+        false => _ = Note(Some(id)).send(Part::Text(text)),
+    }
 }

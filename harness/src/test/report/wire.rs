@@ -139,7 +139,7 @@ pub fn has_host() -> bool {
 }
 
 /// Says that a search is still getting on.
-#[inline(never)]
+#[cfg_attr(target_pointer_width = "64", inline(never))]
 pub fn show_progress() {
     send(&Event::Progress);
 }
@@ -248,7 +248,7 @@ impl Wire {
         });
     }
 
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn flush(&mut self) {
         let count = core::mem::take(&mut self.batched);
         if count > 0 {
@@ -267,7 +267,7 @@ impl Wire {
     }
 
     /// The first of some tests begins.
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub fn start(&mut self) {
         self.running = true;
         self.send(Event::Started);
@@ -290,7 +290,7 @@ impl Wire {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn finish_alone(&mut self, test: &Test, bucket: Bucket, micros: u32, more: bool) {
         let position = self.position;
         self.flush();
@@ -360,7 +360,7 @@ impl Wire {
     }
 
     /// Ends the boot after a crash: a host resets the machine, and without one the run is over.
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub fn halt(mut wire: WireGuard, cause: Cause) -> ! {
         let (position, red) = (wire.running_position(), wire.red);
         wire.send(Event::Halted {
