@@ -128,7 +128,7 @@ fn report_origin(records: &mut Records, mut note: Note, id: u64, first: &Record)
             note.text(format_args!(" ..."));
         }
     }
-    if let Some(origin) = records.origin_of(first).filter(|_| DEPTH > 0) {
+    if let Some(origin) = records.origin_of(first).filter(|_| DEPTH != 0) {
         let name = ledger
             .name
             .get(..ledger.name.floor_char_boundary(TEXT_CHUNK));

@@ -13,14 +13,14 @@ static SENT_IN_ROUND: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn set_wanted(is_wanted: bool) {
-    if DEPTH > 0 {
+    if DEPTH != 0 {
         IS_WANTED.store(is_wanted, Ordering::Relaxed);
     }
 }
 
 #[inline]
 pub fn is_wanted() -> bool {
-    DEPTH > 0 && IS_WANTED.load(Ordering::Relaxed)
+    DEPTH != 0 && IS_WANTED.load(Ordering::Relaxed)
 }
 
 /// Counts a leak that has been sent as a red result, so that the host notices if it is lost.

@@ -311,7 +311,7 @@ impl Wire {
 
     pub fn open_note(&mut self, kind: NoteKind, file: &str, line: u32) -> u8 {
         let kind = match kind {
-            NoteKind::Problem if DEPTH > 0 && self.describes_leak => NoteKind::LeakRound,
+            NoteKind::Problem if DEPTH != 0 && self.describes_leak => NoteKind::LeakRound,
             kind => kind,
         };
         let id = self.next_note;
