@@ -269,3 +269,25 @@ fn ticks_give_each_test_its_own_log_and_prove_nothing() {
     let cut = transcript_of(&pieces[..pieces.len() - 3].concat(), 3);
     assert_eq!((cut.running(), cut.records.len()), (Some(2), 0));
 }
+
+#[test]
+fn a_leak_that_is_left_to_the_host_fails_the_run_if_its_note_is_lost() {
+    let open = Part::Open {
+        position: Some(0),
+        kind: NoteKind::Leak,
+        file: "",
+        line: 0,
+    };
+    let ledger = Part::Ledger {
+        name: "heap",
+        bucket: Bucket::Leaked,
+    };
+    for lost in [None, Some(0), Some(1)] {
+        let notes = [open.clone(), ledger.clone()].map(|part| Event::Note { id: 0, part });
+        let mut events = Vec::from(notes);
+        lost.map(|index| events.remove(index));
+        events.push(finished(0, Bucket::Passed, 1));
+        let problems = problems(&after_hello(1, &events));
+        assert_eq!(problems.contains("leak"), lost.is_some(), "{problems}");
+    }
+}

@@ -193,7 +193,7 @@ impl Transcript {
                 let why = "the kernel counted it as red, but its result was damaged on the line";
                 only.evidence.notes.push(Note::problem(why));
             } else if self.lost.is_empty() {
-                let why = "a check failed after its test had ended";
+                let why = "a check failed after its test had ended, or a leak's report was damaged on the line";
                 self.outside.notes.push(Note::problem(why));
             } else {
                 let why = "a test failed, and its result was damaged on the line";
