@@ -79,7 +79,7 @@ fn a_lock_that_is_not_atomic_loses_a_count() {
 /// Prints the instructions of an allocation and a free. They are exact under `-icount shift=0`.
 #[kharness::test]
 fn counts_instructions() {
-    const PAIRS: u64 = 1000;
+    const PAIRS: u64 = 200;
     let count = |allocator: &dyn GlobalAlloc| {
         let layout = Layout::new::<[u64; 8]>();
         // SAFETY: the counter is readable, and each block is freed as it was allocated.

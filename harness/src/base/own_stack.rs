@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use spin::mutex::SpinMutex;
 
 use super::arch::{self, Call, InterruptsOff};
+use super::race_markers::is_watched;
 
 /// Whether this kernel has them.
 pub const ON: bool = crate::ENABLED && cfg!(all(target_os = "none", target_pointer_width = "64"));
@@ -118,7 +119,13 @@ impl<T> OffStack<T> {
         if !ON {
             return work(&mut MaybeUninit::uninit());
         }
-        match self.0.first().and_then(SpinMutex::try_lock) {
+        // A race search would take the room for memory that its sides share.
+        match self
+            .0
+            .first()
+            .filter(|_| !is_watched())
+            .and_then(SpinMutex::try_lock)
+        {
             Some(mut room) => work(&mut room),
             None => on_stack(work),
         }

@@ -53,13 +53,26 @@ pub fn hide() -> usize {
 pub fn unwatched<T>(work: impl FnOnce() -> T) -> T {
     let trap_flag = hide();
     let result = work();
+    unhide(trap_flag);
+    result
+}
+
+/// Whether a search is stepping the caller.
+#[inline(always)]
+pub fn is_watched() -> bool {
+    let trap_flag = hide();
+    unhide(trap_flag);
+    trap_flag != 0
+}
+
+#[inline(always)]
+fn unhide(trap_flag: usize) {
     #[cfg(target_arch = "x86_64")]
     if trap_flag != 0 {
         // SAFETY: it sets the flag that `hide` took. The first trap comes one instruction later.
         unsafe { core::arch::asm!("pushfq", "or [rsp], {}", "popfq", "nop", in(reg) trap_flag) };
     }
     _ = trap_flag;
-    result
 }
 
 /// A call of the allocator, which a search takes as one step. It ends when this is dropped.

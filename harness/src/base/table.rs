@@ -1,6 +1,9 @@
 //! A hash table in the arena. It touches memory in step with what it holds, not with its
 //! capacity, so that a large arena costs a small test nothing.
 
+// Unoptimised, these take a fraction of the instructions of `get_unchecked`.
+use core::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
+
 use crate::base::arena::{self, Region};
 
 const END: u32 = u32::MAX;
@@ -73,7 +76,7 @@ impl<T: Copy> Table<T> {
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn live(&self) -> &[Entry<T>] {
         // SAFETY: the first `len` entries exist and are initialised.
-        unsafe { self.entries.get_unchecked(..self.len).assume_init_ref() }
+        unsafe { &*slice_from_raw_parts(self.entries.as_ptr() as _, self.len) }
     }
 
     /// The bucket of `key`, in a table that has some.
@@ -182,8 +185,9 @@ impl<T: Copy> core::ops::Index<usize> for Table<T> {
 impl<T: Copy> core::ops::IndexMut<usize> for Table<T> {
     #[cfg_attr(not(target_arch = "arm"), inline(always))]
     fn index_mut(&mut self, index: usize) -> &mut T {
+        let start = self.entries.as_mut_ptr() as *mut Entry<T>;
         // SAFETY: the first `len` entries exist and are initialised.
-        let live = unsafe { self.entries.get_unchecked_mut(..self.len).assume_init_mut() };
+        let live = unsafe { &mut *slice_from_raw_parts_mut(start, self.len) };
         &mut live[index].value
     }
 }

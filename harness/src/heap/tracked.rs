@@ -54,12 +54,12 @@ impl<A> Tracked<A> {
         // A race search must not take this for the sides' own shared memory or first-use code.
         let _call = HeapCall::allocating();
         let address = (&raw const self.allocator).addr();
-        for known in &self.known_address {
-            if known.load(Ordering::Relaxed) != address {
-                let old = known.swap(address, Ordering::Relaxed);
-                if old != 0 && old != address {
-                    red_zones::forget_allocator(old);
-                }
+        if let [known] = &self.known_address as &[AtomicUsize]
+            && known.load(Ordering::Relaxed) != address
+        {
+            let old = known.swap(address, Ordering::Relaxed);
+            if old != 0 && old != address {
+                red_zones::forget_allocator(old);
             }
         }
     }

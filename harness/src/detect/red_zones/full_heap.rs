@@ -15,7 +15,7 @@ static ADDED: AtomicUsize = AtomicUsize::new(0);
 #[inline]
 pub fn note_refusal(layout: Layout) {
     if ON {
-        ADDED.store(zones::overhead(layout), Relaxed);
+        ADDED.store(zones::overhead(layout.into()), Relaxed);
         REFUSED.store(layout.size(), Relaxed);
     }
 }
@@ -29,7 +29,10 @@ pub fn forget() {
 
 pub fn explain() {
     if ON && let size @ 1.. = REFUSED.swap(0, Relaxed) {
-        let (added, least) = (ADDED.load(Relaxed), zones::overhead(Layout::new::<u8>()));
+        let (added, least) = (
+            ADDED.load(Relaxed),
+            zones::overhead(Layout::new::<u8>().into()),
+        );
         Note::context().text(format_args!(
             "the heap was full: it had no room for {size} bytes and their red zones, which add {added} bytes to this block and {least} to most others\n\
              give the heap more room, or turn the feature `red-zones` off: \

@@ -13,6 +13,7 @@ use core::alloc::Layout;
 
 pub use full_heap::note_refusal;
 use quarantine::Quarantine;
+use zones::Shape;
 
 use super::{Block, Crash, Detector, Free};
 use crate::base::arena::Arena;
@@ -58,22 +59,25 @@ impl Detector for RedZones {
 
     #[inline(always)]
     fn on_free(free: &mut Free) {
-        let Some(block) = free.hand_back.filter(|_| ON) else {
+        let (true, Some(block)) = (ON, free.hand_back) else {
             return;
         };
+        let shape = Shape::from(block.layout);
         // SAFETY: the block came from `add_zones` and is given up, unless the check says otherwise.
         // A wild pointer faults in the check, which fails the test too.
         unsafe {
-            if let Err(damage) = zones::check(block.address, block.layout) {
+            if let Err(damage) = zones::check(block.address, shape) {
                 // The block stays out of the allocator, whose own data may be what was overwritten.
                 free.hand_back = None;
                 return report::wrong_free(&block, damage, free);
             }
-            zones::mark_free(block.address, block.layout);
+            zones::mark_free(block.address, shape);
             if records::is_open() {
-                zones::poison(block.address, block.layout);
+                zones::poison(block.address, shape);
                 free.hand_back = QUARANTINE.lock_within(free.interrupts_off).push(block);
-                free.hand_back.inspect(|leaving| check_poison(leaving));
+                if let Some(leaving) = &free.hand_back {
+                    check_poison(leaving);
+                }
             }
         }
     }
@@ -102,7 +106,7 @@ impl Detector for RedZones {
 #[inline(always)]
 unsafe fn check_poison(block: &Block) {
     // SAFETY: the caller has promised the same.
-    if let Some(offset) = unsafe { zones::find_write(block.address, block.layout) } {
+    if let Some(offset) = unsafe { zones::find_write(block.address, block.layout.into()) } {
         report::write_after_free(block, offset);
     }
 }
@@ -110,8 +114,9 @@ unsafe fn check_poison(block: &Block) {
 /// What to ask the allocator for, so that a block of `layout` has room for its zones.
 #[inline(always)]
 pub fn padded(layout: Layout) -> Option<Layout> {
-    let overhead = if ON { zones::overhead(layout) } else { 0 };
-    Layout::from_size_align(layout.size().wrapping_add(overhead), layout.align()).ok()
+    let shape = Shape::from(layout);
+    let overhead = if ON { zones::overhead(shape) } else { 0 };
+    Layout::from_size_align(shape.size.wrapping_add(overhead), shape.align).ok()
 }
 
 /// Moves `block` from the start of its room to its place between the zones, and writes those.
@@ -121,9 +126,10 @@ pub fn padded(layout: Layout) -> Option<Layout> {
 #[inline(always)]
 pub unsafe fn add_zones(block: &mut Block) {
     if ON {
-        block.address = block.address.wrapping_add(zones::offset(block.layout));
+        let shape = Shape::from(block.layout);
+        block.address = block.address.wrapping_add(zones::offset(shape));
         // SAFETY: the padded layout has room for both zones.
-        unsafe { zones::paint(block.address, block.layout) };
+        unsafe { zones::paint(block.address, shape) };
     }
 }
 
@@ -133,14 +139,15 @@ pub unsafe fn add_zones(block: &mut Block) {
 /// The block came from [`add_zones`], and nobody uses it any more.
 #[inline(always)]
 pub unsafe fn hand_back(block: Block) {
-    let (layout, mut size, mut start) = (block.layout, block.layout.size(), block.address);
+    let shape = Shape::from(block.layout);
+    let (mut size, mut start) = (shape.size, block.address);
     if ON {
-        size = size.wrapping_add(zones::overhead(layout));
-        start = start.wrapping_sub(zones::offset(layout));
+        size = size.wrapping_add(zones::overhead(shape));
+        start = start.wrapping_sub(zones::offset(shape));
     }
     // SAFETY: this is the address and the layout that the allocator knows the memory by.
     unsafe {
-        let padded = Layout::from_size_align_unchecked(size, layout.align());
+        let padded = Layout::from_size_align_unchecked(size, shape.align);
         (*block.allocator).dealloc(start, padded);
     }
 }

@@ -9,7 +9,7 @@ pub struct Quarantine<T: 'static> {
     len: usize,
 }
 
-impl<T> Quarantine<T> {
+impl<T: Copy> Quarantine<T> {
     pub const EMPTY: Self = Self {
         ring: arena::empty(),
         oldest: 0,
@@ -25,7 +25,11 @@ impl<T> Quarantine<T> {
 
     #[inline(always)]
     fn wrap(&self, index: usize) -> usize {
-        index.checked_sub(self.ring.len()).unwrap_or(index)
+        if index < self.ring.len() {
+            index
+        } else {
+            index - self.ring.len()
+        }
     }
 
     /// Adds a block, and gives the one that must leave to make room.
@@ -34,7 +38,11 @@ impl<T> Quarantine<T> {
         if self.ring.is_empty() {
             return Some(block);
         }
-        let leaving = (self.len == self.ring.len()).then(|| self.pop()).flatten();
+        let leaving = if self.len == self.ring.len() {
+            self.pop()
+        } else {
+            None
+        };
         let place = self.wrap(self.oldest + self.len);
         self.ring[place].write(block);
         self.len += 1;
@@ -44,9 +52,12 @@ impl<T> Quarantine<T> {
     /// Takes the block that has waited longest.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
-        self.len = self.len.checked_sub(1)?;
-        // SAFETY: the ring was not empty, so `oldest` is initialised. It is read only this once.
-        let block = unsafe { self.ring[self.oldest].assume_init_read() };
+        if self.len == 0 {
+            return None;
+        }
+        self.len -= 1;
+        // SAFETY: the ring was not empty, so `oldest` is initialised.
+        let block = unsafe { self.ring[self.oldest].assume_init() };
         self.oldest = self.wrap(self.oldest + 1);
         Some(block)
     }

@@ -20,14 +20,14 @@ pub fn damaged_live_blocks(records: &Records) {
         };
         let address = core::ptr::with_exposed_provenance_mut(id as usize);
         // SAFETY: the block is live, and a free would wait for the records.
-        if let Err(damage) = unsafe { zones::check(address, layout) } {
+        if let Err(damage) = unsafe { zones::check(address, layout.into()) } {
             let damage = match damage {
                 Damage::AlreadyFree | Damage::WriteAfter => Damage::WriteAfter,
                 _ => Damage::WriteBefore,
             };
             describe(records, id, layout, damage, "", None);
             // SAFETY: as above. Once mended, the block is not reported again.
-            unsafe { zones::paint(address, layout) };
+            unsafe { zones::paint(address, layout.into()) };
         }
     }
 }

@@ -8,6 +8,9 @@
 //! The header holds the block's size and alignment twice, under different masks. So it tells a
 //! stray write from a free with the wrong layout. Blocks with a very large alignment have no
 //! header, since its padding would double them.
+//!
+//! Each allocation runs this code, often unoptimised. There an iterator or a method of `Layout`
+//! costs more than the work itself, so the loops are plain and a layout is read once, as a [`Shape`].
 
 use core::alloc::Layout;
 
@@ -22,6 +25,21 @@ const POISON: Zone = Zone([u64::from_ne_bytes([POISON_BYTE; 8]); 2]);
 const TRAILER: u64 = 0xfdfd_fdfd_fdfd_fdfd;
 const HEADER_MASKS: [u64; 2] = [0xfbfb_fbfb_fbfb_fbfb, 0xfafa_fafa_fafa_fafa];
 
+/// A block's size and alignment.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub size: usize,
+    pub align: usize,
+}
+
+impl From<Layout> for Shape {
+    #[inline(always)]
+    fn from(layout: Layout) -> Self {
+        let (size, align) = (layout.size(), layout.align());
+        Self { size, align }
+    }
+}
+
 /// 16 bytes at any alignment. Reaching them through a plain pointer spares the checks that
 /// `read_unaligned` has in a debug build.
 #[repr(C, packed)]
@@ -30,15 +48,15 @@ struct Zone([u64; 2]);
 
 impl Zone {
     #[inline(always)]
-    fn header_of(layout: Layout) -> Self {
-        let word = (layout.size() as u64) << 8 | u64::from(layout.align().trailing_zeros());
+    fn header_of(shape: Shape) -> Self {
+        let word = (shape.size as u64) << 8 | u64::from(shape.align.trailing_zeros());
         Self([word ^ HEADER_MASKS[0], word ^ HEADER_MASKS[1]])
     }
 
     /// It depends on the alignment, so that a wrong one shows in a block with no header too.
     #[inline(always)]
-    fn trailer_of(layout: Layout) -> Self {
-        Self([TRAILER, TRAILER ^ layout.align() as u64])
+    fn trailer_of(shape: Shape) -> Self {
+        Self([TRAILER, TRAILER ^ shape.align as u64])
     }
 
     /// The layout in an undamaged header.
@@ -69,8 +87,8 @@ pub enum Damage {
 
 /// How far a block lies from the start of what the allocator handed out.
 #[inline(always)]
-pub fn offset(layout: Layout) -> usize {
-    match layout.align() {
+pub fn offset(shape: Shape) -> usize {
+    match shape.align {
         ..=ZONE => ZONE,
         align @ ..=LARGEST_ALIGNMENT_WITH_HEADER => align,
         _ => 0,
@@ -79,28 +97,33 @@ pub fn offset(layout: Layout) -> usize {
 
 /// How many bytes the zones add to a block.
 #[inline(always)]
-pub fn overhead(layout: Layout) -> usize {
-    offset(layout) + ZONE
+pub fn overhead(shape: Shape) -> usize {
+    offset(shape) + ZONE
 }
 
 #[inline(always)]
-fn header(block: *mut u8, layout: Layout) -> Option<*mut Zone> {
-    (offset(layout) != 0).then(|| block.wrapping_sub(ZONE).cast())
+fn header(block: *mut u8, shape: Shape) -> Option<*mut Zone> {
+    match offset(shape) {
+        0 => None,
+        _ => Some(block.wrapping_sub(ZONE) as *mut Zone),
+    }
 }
 
 #[inline(always)]
-fn trailer(block: *mut u8, layout: Layout) -> *mut Zone {
-    block.wrapping_add(layout.size()).cast()
+fn trailer(block: *mut u8, shape: Shape) -> *mut Zone {
+    block.wrapping_add(shape.size) as *mut Zone
 }
 
 /// # Safety
 /// The block has room for its zones.
 #[inline(always)]
-pub unsafe fn paint(block: *mut u8, layout: Layout) {
+pub unsafe fn paint(block: *mut u8, shape: Shape) {
     // SAFETY: both zones lie in the room that the caller has promised.
     unsafe {
-        header(block, layout).inspect(|&header| *header = Zone::header_of(layout));
-        *trailer(block, layout) = Zone::trailer_of(layout);
+        if let Some(header) = header(block, shape) {
+            *header = Zone::header_of(shape);
+        }
+        *trailer(block, shape) = Zone::trailer_of(shape);
     }
 }
 
@@ -109,27 +132,33 @@ pub unsafe fn paint(block: *mut u8, layout: Layout) {
 /// # Safety
 /// The zones are mapped. They may hold anything, since a wrong free is what this looks for.
 #[inline(always)]
-pub unsafe fn check(block: *mut u8, layout: Layout) -> Result<(), Damage> {
-    let expected = Zone::header_of(layout);
-    // SAFETY: the header is mapped, as the caller has promised.
-    let found = header(block, layout).map_or(expected, |header| unsafe { *header });
+pub unsafe fn check(block: *mut u8, shape: Shape) -> Result<(), Damage> {
+    let expected = Zone::header_of(shape);
+    let found = match header(block, shape) {
+        // SAFETY: the header is mapped, as the caller has promised.
+        Some(header) => unsafe { *header },
+        None => expected,
+    };
     // SAFETY: so is the trailer.
-    if found.is(expected) && unsafe { *trailer(block, layout) }.is(Zone::trailer_of(layout)) {
+    if found.is(expected) && unsafe { *trailer(block, shape) }.is(Zone::trailer_of(shape)) {
         return Ok(());
     }
     // SAFETY: both are mapped.
-    Err(unsafe { diagnose(block, layout, found, expected) })
+    Err(unsafe { diagnose(block, shape, found, expected) })
 }
 
 /// # Safety
 /// As for [`check`].
 #[cold]
-unsafe fn diagnose(block: *mut u8, layout: Layout, found: Zone, expected: Zone) -> Damage {
-    if let Some(right) = found.layout().filter(|right| *right != layout) {
+unsafe fn diagnose(block: *mut u8, shape: Shape, found: Zone, expected: Zone) -> Damage {
+    if let Some(right) = found
+        .layout()
+        .filter(|right| (right.size(), right.align()) != (shape.size, shape.align))
+    {
         return Damage::WrongLayout(right);
     }
     // SAFETY: the trailer is mapped, as the caller has promised.
-    let trailer = unsafe { *trailer(block, layout) };
+    let trailer = unsafe { *trailer(block, shape) };
     // The allocator may have written its own data over the start of a block that is free.
     if trailer.0[1] == POISON.0[1] {
         Damage::AlreadyFree
@@ -147,29 +176,37 @@ unsafe fn diagnose(block: *mut u8, layout: Layout, found: Zone, expected: Zone) 
 /// # Safety
 /// The block has zones, and its owner has given it up.
 #[inline(always)]
-pub unsafe fn mark_free(block: *mut u8, layout: Layout) {
+pub unsafe fn mark_free(block: *mut u8, shape: Shape) {
     // SAFETY: both zones belong to the block, which nobody else uses.
     unsafe {
-        header(block, layout).inspect(|&header| *header = POISON);
-        *trailer(block, layout) = POISON;
+        if let Some(header) = header(block, shape) {
+            *header = POISON;
+        }
+        *trailer(block, shape) = POISON;
     }
 }
 
 /// The poisoned part of a block. The trailer makes up for a last zone that is only partly its own.
 #[inline(always)]
-fn poisoned(block: *mut u8, layout: Layout) -> *mut [Zone] {
-    let count = layout.size().min(MOST_POISONED).div_ceil(ZONE);
-    core::ptr::slice_from_raw_parts_mut(block.cast(), count)
+fn poisoned(block: *mut u8, shape: Shape) -> *mut [Zone] {
+    let size = match shape.size {
+        size @ ..MOST_POISONED => size,
+        _ => MOST_POISONED,
+    };
+    core::ptr::slice_from_raw_parts_mut(block as *mut Zone, size.div_ceil(ZONE))
 }
 
 /// # Safety
 /// As for [`mark_free`].
 #[inline(always)]
-pub unsafe fn poison(block: *mut u8, layout: Layout) {
+pub unsafe fn poison(block: *mut u8, shape: Shape) {
     // Hidden from the optimiser, or it calls `memset`, which is slower under emulation.
     let poison = core::hint::black_box(POISON);
     // SAFETY: this lies within the block and its trailer, which nobody else uses.
-    unsafe { &mut *poisoned(block, layout) }.fill(poison);
+    let mut zones = unsafe { &mut *poisoned(block, shape) };
+    while let [zone, rest @ ..] = zones {
+        (*zone, zones) = (poison, rest);
+    }
 }
 
 /// The offset of the first byte that was written since [`poison`].
@@ -177,13 +214,17 @@ pub unsafe fn poison(block: *mut u8, layout: Layout) {
 /// # Safety
 /// The block was poisoned, and has not been handed back.
 #[inline(always)]
-pub unsafe fn find_write(block: *mut u8, layout: Layout) -> Option<usize> {
+pub unsafe fn find_write(block: *mut u8, shape: Shape) -> Option<usize> {
     // SAFETY: this lies within the block and its trailer, which are still allocated.
-    let zones = unsafe { &*poisoned(block, layout) };
-    if zones.iter().all(|zone| zone.is(POISON)) {
-        return None;
+    let zones = unsafe { &*poisoned(block, shape) };
+    let mut unchecked = zones;
+    while let [zone, rest @ ..] = unchecked {
+        if !zone.is(POISON) {
+            return first_change(zones);
+        }
+        unchecked = rest;
     }
-    first_change(zones)
+    None
 }
 
 #[cold]
@@ -206,7 +247,7 @@ mod tests {
         let block = memory.as_mut_ptr().wrapping_add(256);
         let layout = Layout::from_size_align(size, align).unwrap();
         // SAFETY: the region has room on both sides.
-        unsafe { paint(block, layout) };
+        unsafe { paint(block, layout.into()) };
         (block, layout)
     }
 
@@ -224,7 +265,7 @@ mod tests {
             // SAFETY: all of this lies in the region.
             unsafe {
                 *block.offset(at) ^= flip;
-                prop_assert_eq!(check(block, layout), expected);
+                prop_assert_eq!(check(block, layout.into()), expected);
             }
         }
 
@@ -233,7 +274,7 @@ mod tests {
             let [(block, right), (_, other)] = [0, 1].map(|n| painted(sizes[n].into(), 1 << shifts[n]));
             let expected = if other == right { Ok(()) } else { Err(Damage::WrongLayout(right)) };
             // SAFETY: the zones of either layout lie in the region.
-            prop_assert_eq!(unsafe { check(block, other) }, expected);
+            prop_assert_eq!(unsafe { check(block, other.into()) }, expected);
         }
 
         #[test]
@@ -241,12 +282,12 @@ mod tests {
             let ((block, layout), at) = (painted(size, 8), at.index(size));
             // SAFETY: all of this lies in the region.
             unsafe {
-                mark_free(block, layout);
-                poison(block, layout);
-                prop_assert_eq!(find_write(block, layout), None);
+                mark_free(block, layout.into());
+                poison(block, layout.into());
+                prop_assert_eq!(find_write(block, layout.into()), None);
                 *block.add(at) = 0;
-                prop_assert_eq!(find_write(block, layout), Some(at));
-                prop_assert_eq!(check(block, layout), Err(Damage::AlreadyFree));
+                prop_assert_eq!(find_write(block, layout.into()), Some(at));
+                prop_assert_eq!(check(block, layout.into()), Err(Damage::AlreadyFree));
             }
         }
     }
