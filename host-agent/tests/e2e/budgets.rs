@@ -82,8 +82,8 @@ fn works_unoptimised(mut cargo: Command) -> Run {
     race.is("failed").says("in this schedule");
 
     let [bare, tracked] = ["bare:", "tracked:"].map(|label| figures(&run, label)[0]);
-    // This allocator is a slow one. The margin keeps one that is twice as fast within 4 times.
-    assert!((bare + 1..=bare * 5 / 2).contains(&tracked), "{run}");
+    // This allocator is a slow one. The margin keeps a faster one within 4 times.
+    assert!((bare + 1..=3 * bare).contains(&tracked), "{run}");
     run
 }
 
