@@ -184,7 +184,7 @@ fn passes(scripts: &Scripts, preemptions: u32, budget: u32) -> Passes<Scripted> 
 
 /// Runs each schedule with a new scheduler, which has only the bytes that a fresh kernel would.
 fn on_fresh_kernels(scripts: &Scripts, preemptions: u32) -> (u32, BTreeSet<Outcome>) {
-    let mut bytes = Progress::new(&Scheduler::<()>::new(region(0))).to_bytes();
+    let mut bytes = Progress::new(&Scheduler::<()>::new(region(0), region(0))).to_bytes();
     let mut outcomes = BTreeSet::new();
     loop {
         assert!(bytes.len() <= 124);
