@@ -89,10 +89,13 @@ struct Body {
 impl Body {
     #[inline(never)]
     fn append(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.bytes.get_mut(self.size..self.size + bytes.len()) {
-            room.copy_from_slice(bytes);
+        // Most fields are a byte or two, for which a call of `memcpy` costs more than the copy.
+        for &byte in bytes {
+            if let Some(place) = self.bytes.get_mut(self.size) {
+                *place = byte;
+            }
+            self.size += 1;
         }
-        self.size += bytes.len();
     }
 }
 
