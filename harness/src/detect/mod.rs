@@ -137,8 +137,7 @@ macro_rules! detectors {
                 $(<$detector>::disarm();)*
             }
 
-            // Inlined, the locals of every detector would lie on the stack while a test runs.
-            #[cfg_attr(target_pointer_width = "64", inline(never))]
+            #[inline(always)]
             fn end(scope: Scope) {
                 detectors!(end scope: $($detector,)*);
             }

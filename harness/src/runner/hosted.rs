@@ -189,7 +189,7 @@ impl Remaining<'_> {
     #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn finish(&mut self, test: &Test, bucket: Bucket, began: u32) -> Option<&'static Test> {
         let micros = platform::micros().wrapping_sub(began);
-        let mut wire = wire::lock()?;
+        let mut wire = wire::lock_inline()?;
         if fresh_kernel::is_requested() {
             wire.finish(test, bucket, micros, false, false);
             Wire::halt(wire, Cause::Tainted);

@@ -36,15 +36,15 @@ pub fn run_test(platform: &Platform, test: &Test, replaying: bool) -> Bucket {
     }
     clean_up();
     run_stage(Stage::Teardown);
-    // A cleanup action may have armed a fault.
-    All::disarm();
-    All::end(Scope::Test);
     conclude(replaying)
 }
 
-// Inlined, its locals would lie on the stack while the test runs.
+// Inlined, the locals of every detector would lie on the stack while the test runs.
 #[cfg_attr(target_pointer_width = "64", inline(never))]
 fn conclude(replaying: bool) -> Bucket {
+    // A cleanup action may have armed a fault.
+    All::disarm();
+    All::end(Scope::Test);
     Phase::BetweenTests.enter();
     rounds::finish_test();
     if replaying {

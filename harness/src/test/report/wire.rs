@@ -92,6 +92,12 @@ impl DerefMut for WireGuard {
 /// The line, once a run has begun. While one CPU reports a crash, any other halts here, so that
 /// nothing can follow the report.
 pub fn lock() -> Option<WireGuard> {
+    lock_inline()
+}
+
+/// The same, for the path of a passing test.
+#[cfg_attr(target_pointer_width = "64", inline(always))]
+pub fn lock_inline() -> Option<WireGuard> {
     platform::active()?;
     let wire = WireGuard(WIRE.lock());
     let (cpu, crashed) = (current_cpu(), CRASHED_CPU.load(Ordering::SeqCst));
