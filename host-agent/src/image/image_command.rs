@@ -54,6 +54,7 @@ pub fn make(kernel: &Image, settings: &Settings, cancel: &Cancel) -> Result<Opti
     let Some(script) = command(kernel, settings)? else {
         return Ok(None);
     };
+    super::linker_script::check(&kernel.elf()?)?;
     let cannot_run = |error: io::Error| {
         let cause = format!("cannot run the command that makes the image: {error}");
         let help = match error.kind() {

@@ -7,6 +7,7 @@ mod catalog;
 mod disk_search;
 pub mod elf;
 pub mod image_command;
+pub mod linker_script;
 #[cfg(feature = "cli")]
 pub mod source;
 
@@ -139,6 +140,7 @@ impl Image {
             Format::Linux => return Ok(None),
             Format::Elf => {
                 let own = self.elf()?;
+                linker_script::check(&own)?;
                 let block = own.request_block().map(|block| block.offset);
                 let is_ours = |&offset: &u64| self.stamp.is_none() || self.has_block_at(offset);
                 (Some(own), Vec::from_iter(block.filter(is_ours)))

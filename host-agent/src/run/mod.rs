@@ -20,7 +20,7 @@ use kharness_protocol::boot_conf;
 use crate::config::Boot;
 use crate::coverage::Coverage;
 use crate::error::Result;
-use crate::image::{Bootable, Kernel, cargo};
+use crate::image::{Bootable, Kernel, cargo, linker_script};
 use crate::machine::factory::MachineFactory;
 use crate::os::Cancel;
 use crate::outcome::Update;
@@ -45,7 +45,8 @@ pub fn run(plan: &RunPlan, cancel: &Cancel, updates: Updates) -> Result<Option<C
     let mut run_on = |machines: &MachineFactory| match kernel {
         // Tests that the linker dropped are the likelier cause of a selection that finds none.
         Some(kernel) => native::run(plan, kernel, machines, cancel, updates)
-            .or_else(|error| cargo::check_for_lost_tests(plan.elf_path(), kernel).and(Err(error))),
+            .or_else(|error| cargo::check_for_lost_tests(plan.elf_path(), kernel).and(Err(error)))
+            .map_err(|error| linker_script::explain(error, &kernel.elf)),
         None => foreign::run(plan, machines, cancel, updates),
     };
     match plan.records_coverage {

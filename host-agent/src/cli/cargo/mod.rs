@@ -2,6 +2,7 @@
 
 mod arguments;
 mod build;
+mod dependency;
 mod init;
 mod manifest;
 mod metadata;

@@ -6,6 +6,7 @@
 
 mod build_folder;
 mod last_check;
+mod original;
 mod undeclared_files;
 mod workspace;
 
@@ -76,24 +77,16 @@ impl Loss {
 }
 
 /// Refuses a kernel that lacks tests which were written for it. Gives a warning for the user if
-/// cargo built the image, and its build folder or its source cannot be read.
+/// the image's build folder or its source cannot be found or read.
 pub fn check_for_lost_tests(image: &Path, kernel: &Kernel) -> Result<Option<String>> {
     if kernel.lost_its_test_section() {
         return Err(Error::usage(
             format!("the linker has dropped the tests: the image has no section `{SECTION}`"),
-            format!(
-                "name it in no other output section of the linker script, and before any /DISCARD/ that matches it, add:\n\
-                 {SECTION} : {{ KEEP(*({SECTION})) }}"
-            ),
+            super::linker_script::lines_to_add(&kernel.elf),
         ));
     }
     let path = image.canonicalize().unwrap_or_else(|_| image.to_owned());
-    let is_from_cargo =
-        build_hash(&path).is_some() || build_folder::profile_folder(&path).is_some();
-    let Some(inputs) = is_from_cargo
-        .then(|| Inputs::unless_unchanged(&path))
-        .flatten()
-    else {
+    let Some(inputs) = Inputs::unless_unchanged(&path) else {
         return Ok(None);
     };
     let mut check = Check {
@@ -102,7 +95,14 @@ pub fn check_for_lost_tests(image: &Path, kernel: &Kernel) -> Result<Option<Stri
         inputs,
         losses: BTreeSet::new(),
     };
-    let checked = check.image(&path);
+    let checked = if build_hash(&path).is_some() || build_folder::profile_folder(&path).is_some() {
+        check.image(&path, None)
+    } else if let Some((original, workspace)) = original::find(kernel) {
+        check.image(&original, Some(workspace))
+    } else {
+        let why = "it is not in cargo's build folder, and no program there has the same bytes";
+        Err(io::Error::other(why))
+    };
     if !check.losses.is_empty() {
         return Err(refusal(&check.losses));
     }
@@ -138,14 +138,14 @@ struct Check<'a> {
 
 impl Check<'_> {
     /// Finds the losses. What cannot be read of one crate does not stop the check of the others.
-    fn image(&mut self, image: &Path) -> io::Result<()> {
+    fn image(&mut self, image: &Path, workspace: Option<PathBuf>) -> io::Result<()> {
         let build = Build::of(image)?;
         let (root, mut checked) = (&build.units[0], Ok(()));
         for library in &build.units[1..] {
             checked = checked.and(self.library_is_linked(&build, library));
         }
         let root_file = root.source_files()?.into_iter().next().unwrap_or_default();
-        let workspace = Workspace::find(image, root, &root_file)?;
+        let workspace = Workspace::find(image, workspace, root, &root_file)?;
         self.inputs.add(&workspace.folder.join("Cargo.toml"));
         // A kernel may have a copy of our crates in its folder.
         for unit in build

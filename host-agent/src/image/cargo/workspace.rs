@@ -42,9 +42,19 @@ fn manifest_of(package: &str, file: &Path) -> Option<(PathBuf, Table)> {
 impl Workspace {
     /// The workspace in which `root_file` is a file of the package of `root`, the image's own crate.
     /// The build folder does not record it, and may be anywhere.
-    pub fn find(image: &Path, root: &Unit, root_file: &Path) -> io::Result<Self> {
+    pub fn find(
+        image: &Path,
+        likely: Option<PathBuf>,
+        root: &Unit,
+        root_file: &Path,
+    ) -> io::Result<Self> {
         let package = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
-        let starts = [package, Some(image.into()), std::env::current_dir().ok()];
+        let starts = [
+            likely,
+            package,
+            Some(image.into()),
+            std::env::current_dir().ok(),
+        ];
         let mut folders = starts.iter().flatten().flat_map(|start| start.ancestors());
         let is_it = |folder: &&Path| {
             let file = folder.join(root_file);

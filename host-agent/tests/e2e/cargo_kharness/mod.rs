@@ -1,10 +1,12 @@
 //! `cargo kharness init` and `cargo kharness test`, on kernels that know nothing of kharness.
 
+mod linker_scripts;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::support::{Run, checkout, clean_command, run};
+use crate::support::{Run, checkout, clean_command, example, kharness, run};
 
 /// A user's folder. Its build folder stays, so that a second check compiles little.
 struct Project(PathBuf);
@@ -134,6 +136,7 @@ fn a_workspace_is_joined_and_tested_with_its_own_flags() {
     let green = project.cargo_kharness("test");
     green.exits(0).test("keeps_flags").is("passed");
     green.test("searches").is("passed").says("schedules");
+    assert!(project.read("Cargo.lock").contains("yaxpeax-x86"));
     let compiled = project.read("wrapper.log");
     let own = compiled
         .lines()
@@ -141,6 +144,8 @@ fn a_workspace_is_joined_and_tested_with_its_own_flags() {
     assert!(own.unwrap().contains("-Copt-level=1"), "{compiled}");
 
     an_image_keeps_its_detectors(&project);
+    a_copy_is_checked_for_lost_tests(&project);
+    linker_scripts::each_wrong_one_is_refused_with_lines_that_mend_it(&project);
     project.write("os/src/bin/second/main.rs", &main);
     project.write("os/src/bin/second/tests.rs", SECOND_TESTS);
     project.cargo_kharness("init").exits(2).says("--bin second");
@@ -156,6 +161,32 @@ fn an_image_keeps_its_detectors(project: &Project) {
     assert!(image.starts_with(project.0.with_extension("target").join("kharness")));
     let leak = run(image, &["--ignored"]);
     leak.exits(1).test("leaks").is("leaked").says("tests.rs:14");
+}
+
+fn a_copy_is_checked_for_lost_tests(project: &Project) {
+    project.write(
+        "os/src/tests.rs",
+        &format!("{TESTS}#[test]\nfn lost() {{}}"),
+    );
+    let built = project.cargo_kharness("test --no-run");
+    let copy = project.0.join("copy.elf");
+    fs::copy(built.exits(0).stdout.trim_end(), &copy).unwrap();
+    let mut agent = kharness();
+    agent.arg("run").arg(&copy);
+    Run::of(&mut agent).exits(0).says("warning: cannot check");
+    Run::of(agent.env("CARGO_TARGET_DIR", project.0.with_extension("target")))
+        .exits(2)
+        .says("os/src/tests.rs:16: a plain #[test]");
+    project.write("os/src/tests.rs", TESTS);
+}
+
+/// This is what `make test` runs.
+#[test]
+fn a_copy_of_the_example_is_checked_from_any_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(example(), folder.path().join("copy.elf")).unwrap();
+    let listed = Run::of(kharness().current_dir(&folder).args(["list", "copy.elf"]));
+    assert!(!listed.exits(0).stderr.contains("cannot check"), "{listed}");
 }
 
 fn two_programs_give_one_report(project: &Project) {
