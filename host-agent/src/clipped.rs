@@ -18,6 +18,9 @@ impl Clipped {
     pub fn push(&mut self, bytes: &[u8]) {
         let (start, rest) = bytes.split_at(bytes.len().min(KEPT - self.start.len()));
         self.start.extend_from_slice(start);
+        if rest.is_empty() {
+            return;
+        }
         let (dropped, end) = rest.split_at(rest.len().saturating_sub(KEPT));
         let displaced = (self.end.len() + end.len()).saturating_sub(KEPT);
         self.end.drain(..displaced);
@@ -49,7 +52,8 @@ impl Clipped {
             start.extend_from_slice(format!("\n[... {cut} bytes cut ...]\n").as_bytes());
         }
         start.extend(end);
-        String::from_utf8_lossy(&start).into_owned()
+        String::from_utf8(start)
+            .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into())
     }
 }
 

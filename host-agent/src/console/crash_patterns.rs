@@ -6,6 +6,7 @@
 
 use regex::bytes::Match;
 
+use super::keywords::{Hint, Hints};
 use super::lines::{is_quoted, patterns, without_timestamp};
 
 /// How sure it is that a line reports a fault.
@@ -21,14 +22,39 @@ pub(super) enum Fault {
 
 const LINUX_PANIC: &str = "Kernel panic - not syncing";
 
-/// A pattern that every line with a fault matches, in any letter case. It is quick to compile, so a
-/// passing run seldom pays for the patterns below.
-pub(super) const KEYWORDS: &str = concat!(
-    r"panic|fault|bug|oops|\[#|fatal|assert|exception|trap|abort|sanitizer|ubsan|lockup|warning:|info:",
-    r"|unable to handle|vfs:|kmemleak|stack|guru|corrupt|brownout|undefined|_check|overflow",
-    r"|runtime error|memory alloc|double free|sigsegv|core dumped|protection|invalid |not present",
-    r"|divide|manage|illegal|serror|bus error|misaligned|halting|linux version",
-);
+/// For each list of patterns below, the keywords of which each of its lines holds one.
+pub(super) const KEYWORDS: [(Hint, &str); 4] = [
+    (
+        Hint::ExactWording,
+        concat!(
+            "kernel panic|bug: |bug at|bug [|(not tainted|(tainted|oops:|oops -|oops[| [#|unable to handle",
+            "|unhandled fault|ubsan:|hard lockup|cfi failure|corrupt|usercopy: |overwritten|fatal error",
+            "|assert|fatal fault|**** hardware|**** cpu|**** kernel|**** stack|guru med|abort()|stack smash",
+            "|stack overflow in|brownout|undefined behav|esp_error_check|watchpoint trig|panicked at",
+            "|panicinfo|unwinding panic|processing panic|has overflowed|runtime error|memory allocation of",
+            "|sanitizer: |sanitizer:d|sanitizer failed|data race|overflow detected|longjmp causes|free(): |double free",
+            "|alloc(): |chunk(): |terminate called|virtual method|terminating due|terminating with|== invalid ",
+            "|exception type|synchronous |sbi_trap_error|fatal: lockup|fault handler|handler reached",
+            "|check exception|handler called|handler entered|handler invoked",
+        ),
+    ),
+    (
+        Hint::GeneralWord,
+        concat!(
+            "panic|fatal|bug:|sigsegv|abort|core dumped|kernel oops|assert|stack overflow|fault|exception",
+            "|trap|general prot|invalid op|invalid tss|segment not|divide error|memmanage|mem manage|illegal",
+            "|undefined|serror|bus error|misaligned",
+        ),
+    ),
+    (
+        Hint::LinuxWarning,
+        "warning: |info: |vfs: busy|vfs: close|new suspected|task watchdog",
+    ),
+    (
+        Hint::Lifetime,
+        "linux version |halting system|reboot|restart|reset|shut|power|exit",
+    ),
+];
 
 const EXACT_WORDINGS: &[&str] = &[
     // Linux
@@ -43,6 +69,9 @@ const EXACT_WORDINGS: &[&str] = &[
     r"Unhandled fault: ",
     r"UBSAN: (Undefined behaviour|[a-z-]+) in ",
     r"Watchdog detected hard LOCKUP",
+    r"CFI failure at |list_(add|del) corruption|usercopy: Kernel memory \w+ attempt",
+    r"\[[A-Za-z ]+ overwritten\] 0x",
+    r"Hardware Error\]: CPU \d+: Machine Check Exception",
     // Zephyr
     r"ZEPHYR FATAL ERROR",
     r"ASSERTION FAIL( |$)",
@@ -56,10 +85,12 @@ const EXACT_WORDINGS: &[&str] = &[
     r"A stack overflow in task ",
     r"Brownout detector was triggered",
     r"Undefined behavior of type ",
-    r"assert failed: \S+ \S+:\d",
+    r"assert failed: .* \S+:\d+ \(|ASSERT_(PARAM|ERR)\(.*\), in \S+ at line \d",
+    r"Stack canary watchpoint triggered",
     r"ESP_ERROR_CHECK failed: ",
     // Rust
-    r"[Pp]anicked at ('|\S+:\d)",
+    r"[Pp]anicked at ('|.*\S:\d+:\d|\S+:\d)|PanicInfo \{ (payload|message): ",
+    r"thread (caused non-unwinding|panicked while processing) panic",
     r"' (\(\d+\) )?has overflowed its stack",
     r"fatal runtime error: ",
     r"memory allocation of \d+ bytes failed",
@@ -67,10 +98,22 @@ const EXACT_WORDINGS: &[&str] = &[
     r"(ERROR|WARNING|SUMMARY|FATAL): [A-Za-z]+Sanitizer: ",
     r"UBSan: Undefined Behavior in |WARNING: DATA RACE",
     r"Sanitizer:(DEADLYSIGNAL| CHECK failed)",
-    r"(:\d+|<unknown>): runtime error: ",
-    r"\*{3} (stack smashing|buffer overflow) detected",
+    r"ERROR: [A-Za-z]+Sanitizer failed to ",
+    r"(:\d+|<unknown>|\+0x[0-9a-f]+\)): runtime error: |ubsan: [a-z]+-[a-z-]+( by 0x|$)",
+    r"==\d+== Invalid (read of size|write of size|free\(\))",
+    r"\* (stack smashing detected|buffer overflow detected|longjmp causes uninitialized)",
+    r"(free|malloc|realloc|munmap_chunk)\(\): (invalid|corrupted|unaligned|memory corruption)",
+    r"corrupted (size vs\. prev_size|double-linked list)",
+    r"terminate called (after throwing|without an active)|pure virtual method called",
+    r"terminating (due to|with) uncaught exception",
     r"double free (or corruption|detected in)",
     r#"[Aa]ssertion [`'"].*['"] failed[.:]"#,
+    r"ASSERT(ION)? FAILED.* \S+\.\w+:\d|Assertion failed .*: at file: ",
+    // Firmware, emulators and other kernels
+    r"!!!! (X64|IA32) Exception Type - |Synchronous Exception at 0x",
+    r#""Synchronous Abort" handler, esr"#,
+    r"sbi_trap_error: |qemu: fatal: Lockup|\+\+ MbedOS Fault Handler",
+    r"(?i:(panic|(hard|double) ?fault)[ _]handler (reached|called|entered|invoked))",
 ];
 
 const LINUX_WARNINGS: &[&str] = &[
@@ -83,6 +126,8 @@ const LINUX_WARNINGS: &[&str] = &[
     r"VFS: (Busy inodes after unmount|Close: file count is 0)",
     r"INFO: rcu_\w+ (self-)?detected (expedited )?stall",
     r"kmemleak: \d+ new suspected memory leak",
+    // ESP-IDF runs on after this too.
+    r"Task watchdog got triggered",
 ];
 
 /// Words for a fault that any kernel may use, and the exceptions of x86, Arm and RISC-V.
@@ -95,6 +140,11 @@ const GENERAL_WORDS: &[&str] = &[
     r"(?i:machine check exception|mem ?manage( fault)?|(illegal|undefined) ?instruction)",
     r"(?i:(data|prefetch|instruction|synchronous( external)?) abort|serror interrupt|bus error)",
     r"(?i:(load|store|store/amo|instruction) ?(access fault|page ?fault|(address )?misaligned))",
+    // These names are also everyday words, or very short.
+    r"(?i:exception\W+(\w*\d\w*\W+)?(divi(de|sion) (by zero|error)|(\w+ )?alignment (check|fault)))",
+    r"(?i:exception\W+(\w*\d\w*\W+)?(machine check|bound range exceeded|device not available))",
+    r"(?i:exception\W+(\w*\d\w*\W+)?(simd|x87) floating.point)|(?i:exception):? #(DE|UD|DF|SS|GP|PF|AC|MC)(\(0\))?",
+    r"(?i:exception)\((Load|Store|Instruction)Fault",
 ];
 
 patterns! {
@@ -105,18 +155,22 @@ patterns! {
     HARMLESS_BEFORE = concat!(
         r"(?i)(\w(::|[/.-])|\b(no|not|not a|0|without|on|expect\w*( an?)?|handled|simulat\w+( an?)?) ",
         r"|\b(tests?|testing|tested|case|suite|ok|pass|passed|run|running|start|skip)( \d+)?[\]:) -]+",
-        r"|\btraps: .*|speculative return )$",
+        r"|\btraps: .*|speculative return |pcie |level=)$",
     );
     /// Text after a word that makes it a name, a setting, a count or a fault that was dealt with.
     HARMLESS_AFTER = concat!(
         r"(?i)^(\w|=|\+0x|\.\w|\s*::|:\d|[ -](handl|count|stat|test|vector|stack|support|timeout|notif)",
+        r"| (protection|detection|check|guard|emulation|ist|collector)\W*(is )?(enabled|active|on|off|ready|pass|ok)?\W*$",
+        r"| -> 0x|: 0 \w+: +\d",
         r"|\W*(errors?\W*)?(0|none|ok|pass|passed|skipped|enabled|disabled|off)\W*$",
         r"|.*([^t] (handled|recovered|resolved)|as expected|\(expected|\.\.\. ?\[?ok)\W*$)",
     );
+    /// Text before an exception's name that says that its handler is being set up.
+    SETTING_UP = r"(?i)\b((register|install|enabl)(ed|ing)|set gate) ([\w ,]*(for |and |, |\(|\d: ))?$";
     /// Text before the start of a message: nothing, a log prefix, or output that had no line end.
     MESSAGE_START = r"(^\s*|[:\])>|*!=\d-]\s+|[\[<*!]|\.\.\.\s*|\b(E|ERR|ERROR|FATAL|CRIT|EMERG)\s+)$";
     /// Text before an exception's name that says that it has struck.
-    STRUCK = r"(?i)\b(exception\W+(\w*\d\w*\W+)?|(unhandled|unexpected|fatal|unrecoverable)( kernel)? )$";
+    STRUCK = r"(?i)\b(exception\W+(\w*\d\w*\W+)?|mcause: \d+, |(unhandled|unexpected|fatal|unrecoverable)( kernel)? )$";
     /// The start of a message that is a report by its form. A page fault may be demand paging.
     HEADLINE = concat!(
         r"^(BUG: |(KERNEL )?PANIC\b|[A-Z _]+FAULT\b|(?i:kernel (panic|oops)\b|assertion failed: ",
@@ -134,19 +188,27 @@ patterns! {
 
 /// The fault that `line` reports, if any.
 pub(super) fn fault_in(line: &str) -> Option<Fault> {
-    let bytes = line.as_bytes();
+    let (bytes, hints) = (line.as_bytes(), Hints::of(line));
     let is_meant = |found: Match| !is_quoted(line, found.range());
-    if EXACT.find_iter(bytes).any(is_meant) {
+    if hints.has(Hint::ExactWording) && EXACT.find_iter(bytes).any(is_meant) {
         return Some(Fault::Report);
     }
-    // In TAP this is a comment.
-    if without_timestamp(line).trim_ascii_start().starts_with("# ") {
+    // In TAP this is a comment, which may stand behind a log's prefix.
+    let text = without_timestamp(line).trim_ascii_start();
+    if text.starts_with("# ")
+        || text
+            .split_once(" kernel: ")
+            .is_some_and(|(_, text)| text.trim_ascii_start().starts_with("# "))
+    {
         return None;
     }
     // The limit keeps the time for a line that is full of such words linear.
-    let words = GENERAL.find_iter(bytes).take(8);
-    let general = words.filter_map(|word| judge_word(line, word)).max();
-    general.or_else(|| WARNING.is_match(bytes).then_some(Fault::Warning))
+    let words = hints
+        .has(Hint::GeneralWord)
+        .then(|| GENERAL.find_iter(bytes).take(8));
+    let general = words.and_then(|words| words.filter_map(|word| judge_word(line, word)).max());
+    let warns = || hints.has(Hint::LinuxWarning) && WARNING.is_match(bytes);
+    general.or_else(|| warns().then_some(Fault::Warning))
 }
 
 /// What one of the [`GENERAL_WORDS`] means in its place in `line`.
@@ -164,7 +226,12 @@ fn judge_word(line: &str, found: Match) -> Option<Fault> {
     let word = word.to_ascii_lowercase();
     let is_headline = HEADLINE.is_match(from_word);
     let is_located = LOCATION.is_match(after) && !word.ends_with(b"page fault");
-    if STRUCK.is_match(before) || MESSAGE_START.is_match(before) && (is_headline || is_located) {
+    if !is_headline && !LOCATION.is_match(after) && SETTING_UP.is_match(before) {
+        None
+    } else if word.starts_with(b"exception")
+        || STRUCK.is_match(before)
+        || MESSAGE_START.is_match(before) && (is_headline || is_located)
+    {
         Some(Fault::Report)
     } else {
         (is_headline || word != b"panic").then_some(Fault::Mention)
@@ -211,14 +278,22 @@ mod tests {
 
     #[test]
     fn every_wording_holds_a_keyword() {
-        patterns! { KEYWORD = format!("(?i){KEYWORDS}"); }
         let mut runner = TestRunner::deterministic();
-        for wording in [EXACT_WORDINGS, LINUX_WARNINGS, GENERAL_WORDS].concat() {
+        let lists = [
+            (EXACT_WORDINGS, Hint::ExactWording),
+            (GENERAL_WORDS, Hint::GeneralWord),
+            (LINUX_WARNINGS, Hint::LinuxWarning),
+        ];
+        let wordings = lists
+            .iter()
+            .flat_map(|(list, hint)| list.iter().map(|it| (it, *hint)));
+        for (wording, hint) in wordings {
             let ascii = format!("(?-u){}", wording.replace('$', ""));
             let lines = proptest::string::bytes_regex(&ascii).unwrap();
             for _ in 0..100 {
                 let line = lines.new_tree(&mut runner).unwrap().current();
-                assert!(KEYWORD.is_match(&line), "{}", line.escape_ascii());
+                let line = String::from_utf8_lossy(&line);
+                assert!(Hints::of(&line).has(hint), "{line}");
             }
         }
     }

@@ -61,7 +61,8 @@ fn emit(line: &str, each: &mut impl FnMut(&str)) {
     each(plain(line.trim_start_matches('\u{feff}')).trim_ascii_end());
 }
 
-/// `line` without the timestamps and numbered tags in front: `[ 1.5][ T1] `, `<6>`, `12:00:01 `.
+/// `line` without the timestamps and numbered tags in front: `[ 1.5][ T1] `, `<6>`, `12:00:01 `,
+/// and the `6,31,1500,-;` of `/dev/kmsg`.
 pub(super) fn without_timestamp(mut line: &str) -> &str {
     loop {
         let bytes = line.as_bytes();
@@ -71,7 +72,10 @@ pub(super) fn without_timestamp(mut line: &str) -> &str {
             Some(b'0'..=b'9') => {
                 let in_time = |byte: &&u8| byte.is_ascii_digit() || b":.,-+TZ".contains(byte);
                 let length = bytes.iter().take_while(in_time).count();
-                bytes[..length].contains(&b':').then(|| length - 1)
+                match bytes.get(length) {
+                    Some(b';') if line[..length].matches(',').count() == 3 => Some(length),
+                    _ => bytes[..length].contains(&b':').then(|| length - 1),
+                }
             }
             _ => None,
         };

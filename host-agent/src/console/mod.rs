@@ -4,12 +4,14 @@
 //! A [`Decoder`] splits bytes into `lines`. The `rules` hand each line to a parser from `formats`,
 //! which tells the `reporter` of results. [`run`] feeds a decoder from a machine, and keeps the time.
 
+mod across_boots;
 mod boot_loop;
 mod crash_patterns;
 mod decoder;
 mod ending;
 mod failed_checks;
 mod formats;
+mod keywords;
 mod lines;
 mod reporter;
 mod rules;
@@ -39,7 +41,7 @@ pub struct Options {
     /// Whether a reset after the verdict is a way to exit, and no triple fault.
     pub allow_reset: bool,
     /// How long a guest may run on after its verdict, so that a late fault or exit code is seen.
-    /// The default is 2 s for a machine, and the timeout for a program.
+    /// The default is 2 s for a machine, and the timeout for a program or while a further run is due.
     pub linger: Option<Duration>,
     /// Whether a program that has not exited after the linger time has hung.
     pub must_exit: bool,

@@ -1,5 +1,6 @@
 //! Turns what a parser finds into outcomes, and gives each the console lines that led up to it.
 
+use super::across_boots::AcrossBoots;
 use super::ending::Ending;
 use super::failed_checks::failed_checks;
 use super::{Options, crash_patterns};
@@ -17,6 +18,10 @@ pub(super) struct Reporter<'a> {
     pub log: Clipped,
     /// The first fault report among those lines. It fails the next result, or else the run.
     pub fault: Option<String>,
+    /// The report after that one, which counts if the first turns out to be expected.
+    second_fault: Option<String>,
+    /// The results that a later boot may repeat, if a reboot is expected.
+    across_boots: Option<AcrossBoots>,
     /// The lines that hold `FAIL` or `LEAK`, for a console that does not name its tests.
     pub failure_lines: Clipped,
     /// What is wrong with the run as a whole.
@@ -34,6 +39,8 @@ impl<'a> Reporter<'a> {
             updates,
             log: Clipped::default(),
             fault: None,
+            second_fault: None,
+            across_boots: options.expect_reboot.then(AcrossBoots::default),
             failure_lines: Clipped::default(),
             problems: Vec::new(),
             any_red: false,
@@ -50,6 +57,25 @@ impl<'a> Reporter<'a> {
     /// Says that a test has started.
     pub fn running(&mut self, name: String) {
         (self.updates)(Update::Running(name));
+    }
+
+    /// Notes a fault's report.
+    pub fn add_fault(&mut self, text: impl FnOnce() -> String) {
+        match self.fault {
+            Some(_) => _ = self.second_fault.get_or_insert_with(text),
+            None => (self.fault, self.second_fault) = (Some(text()), None),
+        }
+    }
+
+    /// Forgets the first fault since the last result, if it holds `text`.
+    pub fn excuse_fault(&mut self, text: &str) {
+        if self
+            .fault
+            .as_ref()
+            .is_some_and(|fault| fault.contains(text))
+        {
+            self.fault = self.second_fault.take();
+        }
     }
 
     /// Drops the lines since the last result, which belong to no test. A fault among them fails the run.
@@ -119,6 +145,22 @@ impl<'a> Reporter<'a> {
     pub fn report(&mut self, outcome: Outcome) {
         self.any_test = true;
         self.any_red |= outcome.status.is_red();
+        let due = match &mut self.across_boots {
+            Some(across_boots) => across_boots.add(outcome),
+            None => Some(outcome),
+        };
+        due.into_iter().for_each(|outcome| self.send(outcome));
+    }
+
+    /// Reports the tests that a further boot could still have changed.
+    pub fn report_held(&mut self) {
+        let held = self.across_boots.as_mut().map(std::mem::take);
+        for outcome in held.into_iter().flat_map(AcrossBoots::finish) {
+            self.send(outcome);
+        }
+    }
+
+    fn send(&mut self, outcome: Outcome) {
         if !outcome.is_run_entry() {
             (self.updates)(Update::Planned(1));
         }
@@ -142,7 +184,9 @@ impl<'a> Reporter<'a> {
 
     /// Fails the run for a reboot before the verdict, unless the user expects one.
     pub fn rebooted(&mut self) {
-        if !self.options.expect_reboot {
+        if let Some(across_boots) = &mut self.across_boots {
+            across_boots.next_boot();
+        } else {
             self.problem(format!(
                 "the guest restarted before its verdict\n{REBOOT_HELP}"
             ));

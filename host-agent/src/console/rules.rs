@@ -4,19 +4,11 @@ use super::boot_loop::SeenLines;
 use super::crash_patterns::{self, Fault};
 use super::ending::Ending;
 use super::formats::{FORMATS, Parser, Progress, ztest};
-use super::lines::{interleaved_message, is_quoted, patterns, without_timestamp};
+use super::keywords::{Hint, Hints};
+use super::lines::{interleaved_message, is_quoted, without_timestamp};
 use super::reporter::{FAULT_HELP, Reporter};
 use crate::outcome::{Outcome, Status, Update};
 use crate::plain_text::GUTTER;
-
-patterns! {
-    /// One quick pass that spares nearly every line the checks for a failure and a fault.
-    KEYWORD = format!(
-        "(?i){}|{}",
-        crash_patterns::KEYWORDS,
-        Vec::from_iter(FORMATS.iter().map(|format| format.failure_keywords)).join("|")
-    );
-}
 
 /// Which time limit applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +61,15 @@ impl Rules {
         self.progress().may_end() && !self.announced_reset && !self.lacks_init
     }
 
+    /// Whether the verdict is in, but a further run usually follows it.
+    pub fn awaits_further_run(&self) -> bool {
+        self.halted_at != Some(self.taken.total)
+            && self
+                .parser
+                .as_ref()
+                .is_some_and(|parser| parser.awaits_further_run())
+    }
+
     /// Whether a format's first line or the signature has appeared.
     pub fn has_begun(&self) -> bool {
         self.parser.is_some() || self.has_signature
@@ -95,11 +96,22 @@ impl Rules {
             return out.log(line);
         }
         let was = self.progress();
-        let taken = self
+        // A result must know of a fault on its own line.
+        let other_output = self
+            .parser
+            .as_ref()
+            .and_then(|parser| parser.other_output(line));
+        if let Some(text) =
+            other_output.filter(|text| crash_patterns::fault_in(text) == Some(Fault::Report))
+        {
+            self.check_for_fault(text, was, out);
+        }
+        let mut taken = self
             .parser
             .as_mut()
-            .is_some_and(|parser| parser.line(line, out))
-            || was != Progress::Running && self.begin_run(line, out);
+            .is_some_and(|parser| parser.line(line, out));
+        let hints = Hints::of(if taken { "" } else { line });
+        taken |= hints.has(Hint::Format) && was != Progress::Running && self.begin_run(line, out);
         let signature = out.options.success_signature.as_deref();
         let holds_signature = signature.is_some_and(|signature| {
             let mut places = line.match_indices(signature);
@@ -116,13 +128,14 @@ impl Rules {
             }
         } else {
             out.log(line);
-            self.announced_reset |= was.may_end() && crash_patterns::announces_reset(line);
-            if KEYWORD.is_match(line.as_bytes()) {
+            self.announced_reset |=
+                was.may_end() && hints.has(Hint::Lifetime) && crash_patterns::announces_reset(line);
+            if hints.has(Hint::Format) {
                 self.check_for_failure(line, out);
-                // A test of the panic handler may have the panic as its signature.
-                if !holds_signature {
-                    self.check_for_fault(line, was, out);
-                }
+            }
+            // A test of the panic handler may have the panic as its signature.
+            if hints.beyond_formats() && !holds_signature {
+                self.check_for_fault(line, was, out);
             }
         }
         if holds_signature {
@@ -183,7 +196,7 @@ impl Rules {
         }
         let text = || without_timestamp(line).trim().to_owned();
         if fault == Fault::Report && (was != Progress::Finished || self.booted_again) {
-            out.fault.get_or_insert_with(text);
+            out.add_fault(text);
         }
         if was.may_end() && !self.booted_again {
             self.late_fault.get_or_insert_with(text);
@@ -226,6 +239,7 @@ impl Rules {
                 _ => {}
             }
         }
+        out.report_held();
         if !out.problems.is_empty() {
             let mut outcome = Outcome::run_failure("");
             if matches!(ending, Ending::TimedOut(_)) {

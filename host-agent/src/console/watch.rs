@@ -82,6 +82,10 @@ fn watch(
         }
         over_since = (stage == Stage::Over).then(|| over_since.unwrap_or_else(Instant::now));
         let (since, allowed) = match (over_since, stage) {
+            // The first test of that run may print nothing until it has ended.
+            (Some(since), _) if options.linger.is_none() && decoder.rules.awaits_further_run() => {
+                (since, linger.saturating_add(options.timeout))
+            }
             (Some(since), _) => {
                 let printed_for = last_output.saturating_duration_since(since);
                 (

@@ -264,11 +264,24 @@ fn a_triple_fault_after_the_results_fails_unless_it_is_the_way_to_exit() {
     boot_sector(&announced, TRIPLE_FAULT, &[]).exits(0);
 }
 
+/// Waits until the clock's seconds have changed four times, prints the second text, and resets.
+fn print_late() -> Vec<u8> {
+    let wait = b"\x80\x3c\x00\x74\x13\xb9\x04\x00\xe6\x70\xe4\x71\x88\xc3\xe4\x71\x38\xc3\x74\xfa\xe2\xf4\xeb\xe0";
+    [wait, TRIPLE_FAULT].concat()
+}
+
+#[test]
+fn run_waits_for_a_slow_first_user_mode_test() {
+    let text = "[ OK ] TEST: === 1 tests passed, 0 failed ===\n\0[FAIL] UTEST: slow.exe: FAIL\n";
+    boot_sector(text, &print_late(), &["--timeout", "120", "--allow-reset"])
+        .exits(1)
+        .test("slow.exe")
+        .is("failed");
+}
+
 #[test]
 fn run_sees_a_late_panic_within_the_linger_time() {
-    // Waits until the clock's seconds have changed four times, prints the second text, and resets.
-    let wait = b"\x80\x3c\x00\x74\x13\xb9\x04\x00\xe6\x70\xe4\x71\x88\xc3\xe4\x71\x38\xc3\x74\xfa\xe2\xf4\xeb\xe0";
-    let code = [wait, TRIPLE_FAULT].concat();
+    let code = print_late();
     let text = format!("{PASSING_KTAP}\0Kernel panic - not syncing: too late\n");
     boot_sector(&text, &code, &["--linger", "0.1"]).exits(0);
     boot_sector(&text, &code, &["--linger", "120", "--allow-reset"])

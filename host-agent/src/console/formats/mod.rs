@@ -27,9 +27,9 @@ pub(super) struct Format {
     /// A parser for the run that a line begins. It is then given that line. If the flag is false,
     /// a line that noise could also be must not begin a run.
     pub begun_by: fn(&str, bool) -> Option<Box<dyn Parser>>,
-    /// A pattern that each failing result matches, in any letter case.
-    pub failure_keywords: &'static str,
-    /// Whether such a line is a failing result. It then fails the run even if no parser took it.
+    /// Texts between `|`, of which each line that begins a run or is a failing result holds one.
+    pub keywords: &'static str,
+    /// Whether a line is a failing result. It then fails the run even if no parser took it.
     pub is_failure: fn(&str) -> bool,
 }
 
@@ -57,6 +57,16 @@ impl Progress {
 pub(super) trait Parser {
     /// Reads a line, and says whether it took it as the format's own. Others go into the log.
     fn line(&mut self, line: &str, out: &mut Reporter) -> bool;
+
+    /// The part of a line that [`Self::line`] will take, but that others wrote and may report a fault.
+    fn other_output<'a>(&self, _line: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// Whether the run has ended, and a kernel of its kind goes on with another.
+    fn awaits_further_run(&self) -> bool {
+        false
+    }
 
     /// How far the run has come, which decides the time limit and whether another run may begin.
     fn progress(&self) -> Progress;

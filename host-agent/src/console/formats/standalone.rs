@@ -14,7 +14,7 @@ use crate::plain_text::GUTTER;
 
 pub(super) const FORMAT: Format = Format {
     begun_by: |line, _| Some(Box::new(Standalone::begun_by(line)?)),
-    failure_keywords: "fail|leak",
+    keywords: "kharness: running|... failed|leaked",
     is_failure: |line| {
         let result = after(line, "test ").and_then(|rest| rest.split_once(" ..."));
         let is_red = |text| {
@@ -187,11 +187,16 @@ fn category_of(name: &str) -> String {
 
 impl Parser for Standalone {
     fn line(&mut self, line: &str, out: &mut Reporter) -> bool {
-        if out.options.expect_reboot
+        if self.began
             && self.summary.is_none()
             && let Some(again) = Self::begun_by(line)
+            && (out.options.expect_reboot || self.running.is_none())
+            && !without_timestamp(line).starts_with(NOTE)
         {
-            *self = again;
+            out.rebooted();
+            if out.options.expect_reboot {
+                *self = again;
+            }
         }
         if !std::mem::replace(&mut self.began, true) {
             out.discard_log();

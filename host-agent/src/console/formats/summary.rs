@@ -14,7 +14,7 @@
 use indexmap::IndexMap;
 
 use crate::console::ending::Ending;
-use crate::console::formats::{Format, LONGEST_SUITE, Parser, Progress};
+use crate::console::formats::{Format, LONGEST_SUITE, Parser, Progress, ktap};
 use crate::console::lines::{after, is_quoted, number, patterns};
 use crate::console::reporter::Reporter;
 use crate::outcome::{BUCKETS, Bucket, Finding, Outcome, Place, Summary, Update};
@@ -27,7 +27,7 @@ pub(super) const FORMAT: Format = Format {
             ..SummaryRun::default()
         }))
     },
-    failure_keywords: "fail|leak",
+    keywords: "test: |utest-|===|fail|leak",
     is_failure: |line| match classify(line) {
         Some((_, Line::Summary(summary))) => summary.is_red(),
         Some((_, Line::Check { bucket, .. })) => bucket.is_red(),
@@ -49,7 +49,7 @@ enum Line<'a> {
         message: &'a str,
     },
     /// Any other line from the launcher of user-mode tests, which shows that it has begun.
-    Launcher,
+    Launcher(&'a str),
 }
 
 /// Whether `line` is about user-mode tests, and what it says.
@@ -104,17 +104,24 @@ fn launcher_line(text: &str) -> Option<Line<'_>> {
     let (suite, message) = text.split_once(": ").unwrap_or_default();
     let bucket = match message.split(' ').next() {
         Some("PASS") => Bucket::Passed,
-        Some("FAIL") => Bucket::Failed,
+        Some("FAIL" | "TIMEOUT" | "ISOLATION") => Bucket::Failed,
+        Some("LEAK") => Bucket::Leaked,
         Some("SKIP") => Bucket::Skipped,
+        _ if is_tap_failure(text) => return Some(Line::Launcher(text)),
         // A launcher that has nothing to run says so, and prints no summary line.
         _ if text.contains("skipping") || text.contains("disabled") => return None,
-        _ => return Some(Line::Launcher),
+        _ => return Some(Line::Launcher(text)),
     };
     Some(Line::Check {
         suite,
         bucket,
         message,
     })
+}
+
+/// The launcher can repeat its results as TAP.
+fn is_tap_failure(text: &str) -> bool {
+    (ktap::FORMAT.is_failure)(text)
 }
 
 /// The counts of a summary line.
@@ -149,7 +156,7 @@ fn counts(line: &str) -> Option<(Summary, bool)> {
                 counts_passes = true;
                 Bucket::Passed
             }
-            "skipped" => Bucket::Skipped,
+            "skipped" | "ignored" => Bucket::Skipped,
             "pending" => Bucket::Pending,
             "leaked" => Bucket::Leaked,
             "quota-leaked" => Bucket::QuotaLeaked,
@@ -157,7 +164,8 @@ fn counts(line: &str) -> Option<(Summary, bool)> {
                 total = tests;
                 continue;
             }
-            "s" | "ms" | "us" | "sec" | "seconds" | "time" | "filtered" => continue,
+            "s" | "ms" | "us" | "sec" | "seconds" | "time" | "filtered" | "suite" | "suites"
+            | "cpu" | "cpus" => continue,
             // A count that we do not know cannot be taken for good news.
             other => {
                 counts_failures |= other == "failed";
@@ -177,6 +185,10 @@ struct SummaryRun {
     /// Of several lines the last counts, but green never replaces red.
     summary: Option<Summary>,
     started: bool,
+    /// Whether this kernel has a launcher of user-mode tests, which has not yet said a word.
+    awaits_launcher: bool,
+    /// A line in which the launcher says that the run failed. It counts even if no test failed.
+    failure_line: Option<String>,
     category: Option<String>,
     /// The suites in the order seen.
     suites: IndexMap<String, Suite>,
@@ -251,19 +263,29 @@ impl Parser for SummaryRun {
     fn line(&mut self, line: &str, out: &mut Reporter) -> bool {
         let Some((_, says)) = classify(line).filter(|(user_mode, _)| *user_mode == self.user_mode)
         else {
+            self.awaits_launcher = self.awaits_launcher && !line.contains("] UTEST");
             return false;
         };
         match says {
             Line::Summary(summary) => {
+                self.awaits_launcher = !self.user_mode && line.contains("] TEST: ");
                 self.summary = self
                     .summary
                     .filter(|old| old.is_red() && !summary.is_red())
                     .or(Some(summary));
             }
-            Line::Launcher => out.log(line),
+            Line::Launcher(text) => {
+                if is_tap_failure(text) {
+                    self.failure_line.get_or_insert_with(|| text.to_owned());
+                }
+                out.log(line);
+            }
             // This begins a further run.
             _ if self.summary.is_some() => return false,
-            Line::Start if std::mem::replace(&mut self.started, true) => out.rebooted(),
+            Line::Start if std::mem::replace(&mut self.started, true) => {
+                out.rebooted();
+                (self.suites, self.named) = Default::default();
+            }
             Line::Start => {}
             Line::Category(name) => {
                 self.category = Some(name[..name.floor_char_boundary(LONGEST_SUITE)].to_owned())
@@ -275,6 +297,15 @@ impl Parser for SummaryRun {
             } => self.check(suite, bucket, message, out),
         }
         true
+    }
+
+    fn other_output<'a>(&self, line: &'a str) -> Option<&'a str> {
+        (line.contains("UTEST") && matches!(classify(line), Some((true, Line::Launcher(_)))))
+            .then_some(line)
+    }
+
+    fn awaits_further_run(&self) -> bool {
+        self.awaits_launcher
     }
 
     fn progress(&self) -> Progress {
@@ -305,6 +336,7 @@ impl Parser for SummaryRun {
                 out.report(Outcome::new(name, suite.category, suite.bucket.into()));
             }
         }
+        out.report_held();
         let mut unnamed = Summary::default();
         for bucket in BUCKETS {
             unnamed.add(
@@ -323,5 +355,8 @@ impl Parser for SummaryRun {
             (out.updates)(Update::UnnamedLog(lines.take()));
         }
         out.report_unnamed(unnamed);
+        if let Some(line) = self.failure_line.take().filter(|_| !out.any_red) {
+            out.problem(format!("no test failed, but the launcher says: {line}"));
+        }
     }
 }

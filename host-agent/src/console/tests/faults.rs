@@ -32,6 +32,7 @@ ring.c:7:2: runtime error: load of null pointer
 ring: ring.c:7: pop: Assertion `len > 0' failed.
 Assertion failed: len > 0 (ring.c: pop: 7)
 [PANIC] no stack
+panic: # of frames is 0
 [cpu1] Panic: expected 1 frame
 panic: irq 4 was not handled
 !!! KERNEL PANIC !!!
@@ -41,13 +42,33 @@ unhandled page fault
 Unhandled exception in kernel mode
 HardFault at 0x08000400
 Load access fault @ 0x80200000
-General Protection Fault (error code 0x10)"#;
+General Protection Fault (error code 0x10)
+EXCEPTION: DIVIDE BY ZERO
+Exception 17: Alignment Check
+Exception: #GP(0)
+E:  mcause: 2, Illegal instruction
+!!!! X64 Exception Type - 0E(#PF - Page-Fault)  CPU Apic ID - 00000001 !!!!
+"Synchronous Abort" handler, esr 0x96000010
+free(): invalid next size (fast)
+corrupted size vs. prev_size
+* buffer overflow detected *
+terminate called after throwing an instance of 'Full'
+thread 'w' panicked at C:\my kernel\ring.rs:4:9:
+thread caused non-unwinding panic. aborting.
+assert failed: int pop(ring*, bool) ring.cpp:40 (len)
+ubsan: sub-overflow by 0x00401000
+list_add corruption. next->prev should be prev (0), but was 8
+modeBUG: KASAN: double-free in ring_drop+0x1/0x9
+Enabling the timer PANIC: no vector"#;
 
 const LATE_ONLY: &str = "WARNING: CPU: 1 PID: 7 at mm/slub.c:99 kfree+0x1/0x9
 WARNING: mm/slub.c:99 at kfree+0x1/0x9, CPU#1: init/1
 WARNING: possible circular locking dependency detected
 INFO: task init:1 blocked for more than 120 seconds.
+E (90) task_wdt: Task watchdog got triggered.
 Page Fault at 0x0
+stack overflow check failed in task idle
+Installing a driver Segmentation fault
 Segmentation fault
 Aborted (core dumped)
 Illegal instruction
@@ -83,6 +104,15 @@ built with AddressSanitizer
 Speculative Return Stack Overflow: Mitigation: Safe RET
 log: enable:1, panic:1, dump:2
 the default policy
+Installing a handler for exception 8: Double Fault
+Enabled BusFault and UsageFault
+DOUBLE FAULT IST ready
+stack overflow protection is on
+pcieport 0000:00:02.0: PCIe Bus Error: severity=Corrected
+loglevel=FATAL
+ubsan: enabled
+eth0: device not available
+Feb 3 04:05:06 box kernel: # ring: a Segmentation fault is next
 é panic é";
 
 /// `line` before, inside and after a passing test of each format.
@@ -185,6 +215,50 @@ fn an_assertion_that_a_ztest_test_expects_is_no_fault() {
         "s.a passed"
     );
     assert_eq!(list(&test("")), "s.a crashed");
+    let and_another = "a.c:2:3: runtime error: shift\nAssert error expected as part of test case.";
+    assert_eq!(list(&test(and_another)), "s.a crashed");
+}
+
+#[test]
+fn a_report_counts_in_a_line_that_a_format_takes() {
+    for (text, is_fault) in [
+        ("a.c:2:3: runtime error: shift", true),
+        ("Segmentation fault", false),
+    ] {
+        for log in [
+            suite(&format!("START - a\n{text} PASS - a in 0.1 seconds")),
+            suite(&format!("{text} START - a\n PASS - a in 0.1 seconds")),
+            format!("TAP version 13\n1..1\nok 1 a\n  ---\n  {text}\n  ...\n"),
+            format!("{SUMMARY}[WARN] UTEST: {text}\n[ OK ] UTEST: === 1 passed, 0 failed ===\n"),
+        ] {
+            assert_eq!(is_red(&log), is_fault, "{log}");
+        }
+    }
+}
+
+#[test]
+fn a_failure_counts_though_no_result_shows_it() {
+    let tap = |rest| format!("TAP version 13\n1..1\nok 1 a\n{rest}\n");
+    let launcher =
+        |line| format!("{SUMMARY}[WARN] UTEST: {line}\n[ OK ] UTEST: === 1 passed, 0 failed ===\n");
+    let prefixed = |line| format!("k: KTAP version 1\nk: 1..1\nk: ok 1 a\nk: {line}\n");
+    for (red, green) in [
+        [
+            "# Totals: pass:1 fail:1 error:0",
+            "# Totals: pass:1 fail:0 xfail:1",
+        ]
+        .map(tap),
+        ["  ---\n  not ok 1 b", "  ---\n  not ok 1 b\n  ..."].map(tap),
+        ["not ok 1 - a.exe", "ok 1 - a.exe"].map(launcher),
+        ["Bail out! no disk", "found a disk"].map(launcher),
+        ["a.exe: TIMEOUT", "a.exe: PASS"].map(launcher),
+        ["not ok - b", "not ok - b # SKIP"].map(prefixed),
+    ]
+    .map(<(_, _)>::from)
+    {
+        assert!(is_red(&red), "{red}");
+        assert!(!is_red(&green), "{green}");
+    }
 }
 
 #[test]
@@ -192,6 +266,7 @@ fn a_failing_result_of_any_format_counts_in_the_middle_of_any_other() {
     for failure in [
         "not ok 7 far",
         "not ok - far",
+        "Bail out! far",
         "waiting...not ok 7 far",
         " FAIL - far in 0.1 seconds",
         " - FLAKY - [far.away] (Failed 1 of 2 attempts) - duration = 0.1 seconds",
@@ -208,6 +283,7 @@ fn a_failing_result_of_any_format_counts_in_the_middle_of_any_other() {
         "# not ok 7 a comment",
         "FAIL - will retry",
         "not okay",
+        "the link is not ok 2 seconds after the reset",
     ] {
         placements(noise).for_each(|(_, log)| assert!(!is_red(&log), "{log}"));
     }

@@ -182,8 +182,9 @@ fn a_sanitizers_report_after_the_results_fails() {
 
 #[test]
 fn timestamps_colours_and_line_ends_change_nothing() {
-    let dressings: [fn(usize, &str) -> String; 8] = [
+    let dressings: [fn(usize, &str) -> String; 9] = [
         |n, line| format!("{n:6}\t{line}\n"),
+        |n, line| format!("6,{n},{},-;{line}\n", n * 70),
         |_, line| format!("{line}\r"),
         |_, line| format!("{line}\r\n"),
         |_, line| format!("\x1b[1;32m{line}\r\x1b[0m  \r\n\n"),
@@ -252,7 +253,7 @@ fn a_run_may_begin_again_only_if_a_reboot_is_expected() {
         let first_boot = &log[..log.find(last_line).unwrap()];
         let twice = [first_boot, log].concat();
         assert!(is_red(&twice), "{twice}");
-        assert!(!is_red_with(&twice, &expecting_reboot()), "{twice}");
+        assert_eq!(list_with(&twice, &expecting_reboot()), list(log));
         assert!(
             is_red_with(&first_boot.repeat(2), &expecting_reboot()),
             "{first_boot}"
@@ -260,6 +261,21 @@ fn a_run_may_begin_again_only_if_a_reboot_is_expected() {
     }
     let failed_first = format!("KTAP version 1\n1..2\nnot ok 1 a\n{KTAP}");
     assert!(is_red_with(&failed_first, &expecting_reboot()));
+    assert!(is_red(&format!("kharness: running 3 tests\n{OWN}")));
+}
+
+#[test]
+fn a_test_counts_once_across_boots_with_its_worst_result() {
+    let boots = |log| list_with(log, &expecting_reboot());
+    assert_eq!(
+        boots("1..3\nok 1 a\nnot ok 2 b\n1..3\nnot ok 1 a\nok 2 b\nok 3 b\n"),
+        "b failed, a failed, b passed"
+    );
+    assert_eq!(boots("1..2\nok 1 a\n1..1\nok 1 b\n"), "a passed, b passed");
+    assert_eq!(
+        boots("1..3\nok 1 a\n1..1\nok 1 a\n"),
+        "a passed, (run) failed"
+    );
 }
 
 #[test]

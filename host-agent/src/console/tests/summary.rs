@@ -26,6 +26,10 @@ fn counts_are_read_however_they_are_spelled() {
             "4 tests passed, 0 failed, leaked: 1.",
             "(4 tests passed) passed, (1 test leaked) leaked",
         ),
+        (
+            "4 tests passed, 0 failed, 1 ignored in 2 suites",
+            "(4 tests passed) passed, (1 test skipped) skipped",
+        ),
         ("4 passed, 0 failed", "(run) failed"),
     ] {
         assert_eq!(list(&format!("=== {fields} ===")), expected);

@@ -17,7 +17,7 @@ use tree::{Level, Tree};
 
 pub(super) const FORMAT: Format = Format {
     begun_by: |line, may_be_noise| Some(Box::new(Ktap::begun_by(line, may_be_noise)?)),
-    failure_keywords: "not ok",
+    keywords: "tap version|1..|# subtest|ok |ok\t|not ok|bail out!",
     is_failure: syntax::is_failure,
 };
 
@@ -41,6 +41,12 @@ pub(super) struct Ktap {
     /// The column of the result on the last line, which a YAML block may follow.
     after_result: Option<usize>,
     in_yaml: bool,
+    /// A failing result in the YAML block, which counts unless the block is closed.
+    failure_in_yaml: Option<String>,
+    /// A line that shows a failure though it is no result. It counts even if no test failed.
+    failure_line: Option<String>,
+    /// How many planned results a reboot has cut off, which the next boot must make up for.
+    cut_off: u32,
 }
 
 impl Ktap {
@@ -111,8 +117,26 @@ impl Ktap {
             indented && text == "---"
         };
         self.in_yaml = inside && text != "...";
+        if inside && text == "..." {
+            self.failure_in_yaml = None;
+        } else if !inside {
+            self.failure_line = self.failure_line.take().or(self.failure_in_yaml.take());
+        } else if syntax::is_failure(text) {
+            self.failure_in_yaml = Some(text.to_owned());
+        }
         self.after_result = self.after_result.filter(|_| self.in_yaml);
         inside
+    }
+
+    /// Whether `line` is the first of a run, though this one has not ended.
+    fn begins_again(&self, line: &Line) -> bool {
+        let has_plan = self.tree.root().is_some_and(|root| root.plan.is_some());
+        let is_first = match line.says {
+            Says::Version { .. } => true,
+            Says::Plan(..) => has_plan && self.announced.is_none(),
+            _ => false,
+        };
+        is_first && line.column == 0 && self.progress() == Progress::Running
     }
 
     /// Opens a level for a version line, a subtest's name or a plan, unless it heads the last one.
@@ -255,10 +279,21 @@ impl Ktap {
         let planless = self.tree.root().is_some_and(|root| root.plan.is_none());
         let had_results =
             self.tree.root().is_some_and(|root| root.results > 0) || self.tree.depth() > 1;
-        let cut_off = matches!(ending, Ending::TimedOut(_) | Ending::Dismissed);
+        let was_ended = matches!(ending, Ending::TimedOut(_) | Ending::Dismissed);
         let at_rest = self.progress() == Progress::MayContinue;
+        let results = self.tree.root().map_or(0, |root| root.results);
         self.tree.finish(self.announced.take(), ending, out);
-        if planless && at_rest && cut_off {
+        let failure_line = self.failure_line.take().or(self.failure_in_yaml.take());
+        if let Some(line) = failure_line.filter(|_| !out.any_red) {
+            out.problem(format!("no test failed, but the console says: {line}"));
+        }
+        let cut_off = std::mem::take(&mut self.cut_off);
+        if results < cut_off && !out.any_red {
+            out.problem(format!(
+                "the reboot cut off {cut_off} planned results, and the last boot has only {results}"
+            ));
+        }
+        if planless && at_rest && was_ended {
             out.problem(format!(
                 "{ending}, and no plan says how many tests there are"
             ));
@@ -314,16 +349,16 @@ impl Parser for Ktap {
         }
         let Some(line) = line else {
             self.in_program |= text.contains("# selftests: ");
+            if syntax::totals_a_failure(text) {
+                self.failure_line = Some(without_timestamp(text).trim().to_owned());
+            }
             return false;
         };
-        let is_version = matches!(line.says, Says::Version { .. });
-        if is_version
-            && line.column == 0
-            && out.options.expect_reboot
-            && self.progress() == Progress::Running
-        {
-            self.announced = None;
+        if out.options.expect_reboot && self.begins_again(&line) {
+            let owed = |root: &Level| root.plan.unwrap_or(0).saturating_sub(root.results);
+            (self.announced, self.cut_off) = (None, self.tree.root().map_or(0, owed));
             self.tree.restart(out);
+            out.rebooted();
         }
         let quoted_by = self.tree.top().map_or(0, |top| top.hashes);
         // A kselftest program need not print a version line.
@@ -357,13 +392,23 @@ impl Parser for Ktap {
                     without_timestamp(text).trim()
                 ));
                 (self.bailed_out, self.certain) = (true, true);
-                false
+                out.log(text);
+                true
             }
             Says::BailOut => {
                 self.program_failure = Some(without_timestamp(text).to_owned());
                 false
             }
-            Says::Result { number: None, .. } if self.ktap => false,
+            Says::Result {
+                number: None,
+                ok,
+                text: rest,
+            } if self.ktap => {
+                if !ok && line.hashes == 0 && syntax::meaning(ok, rest, true).status.is_red() {
+                    self.failure_line = Some(without_timestamp(text).trim().to_owned());
+                }
+                false
+            }
             // Where no result is due, or in a program's own output, a bare `ok` is just a word.
             Says::Result {
                 ok: true,
@@ -379,6 +424,10 @@ impl Parser for Ktap {
             }
             _ => self.heading(&line, out),
         }
+    }
+
+    fn other_output<'a>(&self, line: &'a str) -> Option<&'a str> {
+        self.in_yaml.then_some(line)
     }
 
     fn progress(&self) -> Progress {

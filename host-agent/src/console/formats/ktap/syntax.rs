@@ -89,18 +89,32 @@ pub(super) fn says(text: &str) -> Option<Says<'_>> {
     }
 }
 
-/// Whether `line` holds a failing result: at its start, or with a number behind other output.
+/// Whether `line` holds a failing result or `Bail out!`: at its start, or clearly behind other output.
 pub(super) fn is_failure(line: &str) -> bool {
     let line = without_timestamp(line).trim_ascii_start();
     let fails_at = |at: usize| match says(&line[at..]) {
-        Some(Says::Result { number, text, .. }) if at == 0 || number.is_some() => {
+        Some(Says::Result { number, text, .. })
+            if at == 0 || number > Some(0) && !line[..at].ends_with(" is ") =>
+        {
             meaning(false, text, false).status.is_red() && !is_quoted(line, at..line.len())
         }
+        Some(Says::BailOut) => at == 0 || line[..at].ends_with("..."),
         _ => false,
     };
-    let mut places = line.match_indices("not ok").take(8);
+    let places = line
+        .match_indices("not ok")
+        .chain(line.match_indices("Bail out!"));
+    let mut places = places.take(8);
     places
         .any(|(at, _)| !line[..at].starts_with("# ") && !line[..at].ends_with("# ") && fails_at(at))
+}
+
+/// Whether `line` is the comment with which KUnit and kselftest sum up, and counts a failure.
+pub(super) fn totals_a_failure(line: &str) -> bool {
+    let counts = memchr::memchr_iter(b'T', line.as_bytes())
+        .find_map(|at| line[at..].strip_prefix("Totals: pass:"));
+    let is_failure = |count: &str| matches!(count.split_once(':'), Some(("fail" | "error", count)) if count != "0");
+    counts.is_some_and(|counts| counts.split(' ').any(is_failure))
 }
 
 /// Why a plan of no tests skips them all, if it does. KTAP asks for the word `SKIP`; TAP does not.

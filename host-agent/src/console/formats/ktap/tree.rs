@@ -158,6 +158,10 @@ impl Tree {
     pub fn restart(&mut self, out: &mut Reporter) {
         self.report_last(out);
         while let Some(top) = self.levels.last_mut() {
+            // The next boot repeats these under their parent's name, which is not known yet.
+            for outcome in top.held.extract_if(.., |outcome| !outcome.status.is_red()) {
+                self.held_bytes -= size_of_held(&outcome);
+            }
             top.name
                 .get_or_insert_with(|| "(before the reboot)".to_owned());
             self.release(self.depth() - 1, out);
@@ -221,7 +225,9 @@ impl Tree {
                 return level.held.push(outcome);
             };
             let name = &name[..name.floor_char_boundary(LONGEST_SUITE)];
-            outcome.name = [name, ".", &outcome.name].concat();
+            let mut longer = String::with_capacity(name.len() + 1 + outcome.name.len());
+            longer.extend([name, ".", &outcome.name]);
+            outcome.name = longer;
             name.clone_into(&mut outcome.category);
         }
         if outcome.category.is_empty() {

@@ -23,7 +23,7 @@ pub(super) const FORMAT: Format = Format {
         };
         begins.then(|| Box::<Ztest>::default() as _)
     },
-    failure_keywords: "fail|flaky",
+    keywords: " - |suite |project execution",
     is_failure: |line| match classify(line) {
         Some(Line::Result { status, .. }) => status.is_red() && line.ends_with(" seconds"),
         Some(Line::SuiteEnd { failed } | Line::SuiteTotal { failed }) => failed,
@@ -258,15 +258,19 @@ impl Parser for Ztest {
                 match kind {
                     Line::Boot if self.progress() == Progress::Running => self.rebooted(out),
                     Line::OutOfTime => self.interruption = Some(Ending::OutOfTime),
-                    Line::ExpectedAssertion => {
-                        out.fault.take_if(|fault| fault.contains("ASSERTION FAIL"));
-                    }
+                    Line::ExpectedAssertion => out.excuse_fault("ASSERTION FAIL"),
                     _ => {}
                 }
                 return false;
             }
         }
         true
+    }
+
+    fn other_output<'a>(&self, line: &'a str) -> Option<&'a str> {
+        let dash = memchr::memrchr(b'-', line.as_bytes())?;
+        let before = |word| line[..dash].strip_suffix(word);
+        ["START ", "PASS ", "SKIP "].into_iter().find_map(before)
     }
 
     fn progress(&self) -> Progress {
