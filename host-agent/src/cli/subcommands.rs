@@ -54,7 +54,7 @@ impl Command {
             Self::Policy(args) => policy::run(args),
             Self::Parse(args) => parse::run(args),
             Self::Exec(args) => exec::run(args),
-            Self::Target(args) => target::run(*args),
+            Self::Target(args) => target::run(*args, matches),
         }
     }
 }

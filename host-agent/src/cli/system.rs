@@ -59,7 +59,7 @@ impl Suite {
         command = command.about(about).long_about(None);
         let flags = command.get_matches_mut();
         let args = Args::from_arg_matches(&flags).unwrap_or_else(|misuse| misuse.exit());
-        let code = self.run(args, &flags, rerun_command(&command, &flags));
+        let code = self.run(args, &flags, Given::all(&command, &flags, &[]));
         let code = code.unwrap_or_else(|error| {
             super::print_error(&error);
             error.exit_code()
@@ -75,9 +75,10 @@ impl Suite {
         ExitCode::SUCCESS
     }
 
-    fn run(&self, mut args: Args, flags: &ArgMatches, rerun: Vec<String>) -> Result<u8> {
+    fn run(&self, mut args: Args, flags: &ArgMatches, given: Vec<Given>) -> Result<u8> {
         args.libtest.apply_colour();
-        let chosen = args.target.choose();
+        let chosen = args.target.choose(&given);
+        let rerun = rerun_command(given);
         if args.libtest.list {
             self.check_names()?;
             // With no target, the run will say so.
@@ -211,10 +212,9 @@ fn misuse(error: clap::Error) -> Error {
 }
 
 /// This program, with the flags and variables that say where and how a test runs.
-fn rerun_command(command: &clap::Command, flags: &ArgMatches) -> Vec<String> {
+fn rerun_command(mut given: Vec<Given>) -> Vec<String> {
     let program = std::env::current_exe().unwrap_or_default();
     let mut words = vec![program.to_string_lossy().into_owned()];
-    let mut given = Given::all(command, flags, &[]);
     given.retain(|given| ![heading::OUTPUT, heading::LIBTEST].contains(&&*given.heading));
     words.extend(given.into_iter().flat_map(|given| given.words));
     words.extend(["--include-ignored", "--exact"].map(String::from));

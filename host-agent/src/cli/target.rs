@@ -4,10 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{ArgMatches, Parser};
 
 use super::target_flags::{Chosen, TargetArgs};
 use crate::backends::{Streams, Target};
+use crate::config::Given;
 use crate::error::{Error, Result, exit};
 use crate::os;
 
@@ -69,8 +70,9 @@ enum Operation {
 }
 
 /// Runs `kharness target`.
-pub fn run(args: Args) -> Result<u8> {
-    let chosen = args.target.choose()?;
+pub fn run(args: Args, matches: &ArgMatches) -> Result<u8> {
+    let command = <Args as clap::Args>::augment_args(clap::Command::default());
+    let chosen = args.target.choose(&Given::all(&command, matches, &[]))?;
     serve(args.request, &chosen).map_err(|error| chosen.secrets.mask_error(error))
 }
 

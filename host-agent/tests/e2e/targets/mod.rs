@@ -3,6 +3,7 @@
 mod board;
 mod devices;
 mod docker;
+mod flags;
 mod linux;
 mod remote_kernel;
 mod runner;
