@@ -5,6 +5,7 @@
 
 mod syntax;
 mod tree;
+mod yaml;
 
 use crate::console::crash_patterns::fatal_line;
 use crate::console::ending::Ending;
@@ -14,6 +15,7 @@ use crate::console::reporter::Reporter;
 use crate::outcome::{Finding, FindingKind, Outcome, Status};
 use syntax::{Line, Meaning, Says};
 use tree::{Level, Tree};
+use yaml::Yaml;
 
 pub(super) const FORMAT: Format = Format {
     begun_by: |line, may_be_noise| Some(Box::new(Ktap::begun_by(line, may_be_noise)?)),
@@ -38,11 +40,7 @@ pub(super) struct Ktap {
     program_failure: Option<String>,
     /// The name that TAP 14 gives ahead of a test.
     announced: Option<String>,
-    /// The column of the result on the last line, which a YAML block may follow.
-    after_result: Option<usize>,
-    in_yaml: bool,
-    /// A failing result in the YAML block, which counts unless the block is closed.
-    failure_in_yaml: Option<String>,
+    yaml: Yaml,
     /// A line that shows a failure though it is no result. It counts even if no test failed.
     failure_line: Option<String>,
     /// How many planned results a reboot has cut off, which the next boot must make up for.
@@ -99,33 +97,10 @@ impl Ktap {
 
     /// Whether `line` is part of the YAML block of the last result.
     fn is_yaml(&mut self, line: &str) -> bool {
-        let Some(column) = self.after_result else {
-            return false;
-        };
-        let line = without_timestamp(line);
-        let line = without_prefix(line, self.prefix_words).unwrap_or(line);
-        let text = line.trim_ascii_start();
-        if !self.in_yaml
-            && (text.is_empty() || text.starts_with('#') && !text.starts_with("# Subtest"))
-        {
-            return false;
+        self.yaml.after_result.is_some() && {
+            let line = without_timestamp(line);
+            (self.yaml).takes(without_prefix(line, self.prefix_words).unwrap_or(line))
         }
-        let indented = line.len() - text.len() > column;
-        let inside = if self.in_yaml {
-            indented || text.is_empty()
-        } else {
-            indented && text == "---"
-        };
-        self.in_yaml = inside && text != "...";
-        if inside && text == "..." {
-            self.failure_in_yaml = None;
-        } else if !inside {
-            self.failure_line = self.failure_line.take().or(self.failure_in_yaml.take());
-        } else if syntax::is_failure(text) {
-            self.failure_in_yaml = Some(text.to_owned());
-        }
-        self.after_result = self.after_result.filter(|_| self.in_yaml);
-        inside
     }
 
     /// Whether `line` is the first of a run, though this one has not ended.
@@ -142,7 +117,7 @@ impl Ktap {
     /// Opens a level for a version line, a subtest's name or a plan, unless it heads the last one.
     fn heading(&mut self, line: &Line, out: &mut Reporter) -> bool {
         self.tree.abandon_deeper_than(line.column, out);
-        self.after_result = None;
+        self.yaml.after_result = None;
         // A kselftest script may run several programs, each with a plan of its own.
         if let Some(top) = self.tree.top()
             && (top.hashes > 0 && top.column == line.column && top.is_complete())
@@ -283,7 +258,7 @@ impl Ktap {
         let at_rest = self.progress() == Progress::MayContinue;
         let results = self.tree.root().map_or(0, |root| root.results);
         self.tree.finish(self.announced.take(), ending, out);
-        let failure_line = self.failure_line.take().or(self.failure_in_yaml.take());
+        let failure_line = self.failure_line.take().or(self.yaml.take_failure());
         if let Some(line) = failure_line.filter(|_| !out.any_red) {
             out.problem(format!("no test failed, but the console says: {line}"));
         }
@@ -419,7 +394,7 @@ impl Parser for Ktap {
                 self.certain |= !ok || self.tree.root().is_some();
                 self.numbered |= number.is_some();
                 self.result(&line, number, syntax::meaning(ok, text, self.ktap), out);
-                self.after_result = Some(line.column);
+                self.yaml.after_result = Some(line.column);
                 true
             }
             _ => self.heading(&line, out),
@@ -427,7 +402,7 @@ impl Parser for Ktap {
     }
 
     fn other_output<'a>(&self, line: &'a str) -> Option<&'a str> {
-        self.in_yaml.then_some(line)
+        self.yaml.is_open.then_some(line)
     }
 
     fn progress(&self) -> Progress {
