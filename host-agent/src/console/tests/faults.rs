@@ -58,8 +58,7 @@ thread caused non-unwinding panic. aborting.
 assert failed: int pop(ring*, bool) ring.cpp:40 (len)
 ubsan: sub-overflow by 0x00401000
 list_add corruption. next->prev should be prev (0), but was 8
-modeBUG: KASAN: double-free in ring_drop+0x1/0x9
-Enabling the timer PANIC: no vector"#;
+modeBUG: KASAN: double-free in ring_drop+0x1/0x9"#;
 
 const LATE_ONLY: &str = "WARNING: CPU: 1 PID: 7 at mm/slub.c:99 kfree+0x1/0x9
 WARNING: mm/slub.c:99 at kfree+0x1/0x9, CPU#1: init/1
@@ -69,6 +68,7 @@ E (90) task_wdt: Task watchdog got triggered.
 Page Fault at 0x0
 stack overflow check failed in task idle
 Installing a driver Segmentation fault
+Enabling the timer PANIC: no vector
 Segmentation fault
 Aborted (core dumped)
 Illegal instruction
