@@ -23,7 +23,7 @@ Add these lines to the kernel:
 
     // In main, once what the tests need is up. On Arm and RISC-V: unsafe { kharness::qemu::virt() }
     if kharness::ENABLED {
-        kharness::run(kharness::qemu::pc(), kharness::arena!(1024 * 1024));
+        kharness::run(kharness::qemu::pc(), kharness::arena!(2 * 1024 * 1024));
     }
 
     // First in the panic handler:
