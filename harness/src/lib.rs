@@ -42,6 +42,7 @@ pub use detect::scratch::{Scratch, scratch};
 pub use heap::Tracked;
 pub use kharness_macros::{mock, mockable, setup, teardown, test};
 pub use runner::crash::{Fault, on_fault, on_panic};
+pub use runner::reboot::{power_cut, reboot, reboots};
 pub use runner::run;
 pub use search::race;
 pub use test::check::{Conclusion, Result, Stop};

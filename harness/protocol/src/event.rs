@@ -120,7 +120,20 @@ pub enum Event<'a> {
         red: u32,
         /// Up to [`MAX_STATE`](crate::request::MAX_STATE) bytes, which the host hands back.
         state: &'a [u8],
+        /// What the next kernel finds on the disks.
+        disks: DisksAfter,
     },
+}
+
+/// Why a test starts again, which decides what is then on the disks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DisksAfter {
+    /// For a search: the disks are clean, or as the test's last reboot or power cut left them.
+    Restart,
+    /// They have every write that has completed.
+    Reboot,
+    /// They have the flushed writes, and any subset of the others.
+    PowerCut,
 }
 
 /// Why a kernel halted.

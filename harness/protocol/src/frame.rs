@@ -168,6 +168,7 @@ mod tests {
             standing: Bucket::Passed,
             red: u32::MAX,
             state,
+            disks: crate::event::DisksAfter::PowerCut,
         };
         assert!(encode(&(u8::MAX, restart), Key::to_host(1), buffer).is_some());
     }

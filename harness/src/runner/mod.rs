@@ -7,6 +7,7 @@ pub mod expected_fault;
 pub mod fixtures;
 mod hosted;
 mod one_test;
+pub mod reboot;
 mod standalone;
 
 use core::mem::MaybeUninit;

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use kharness_protocol::event::DisksAfter;
 use kharness_protocol::request::MAX_STATE;
 
 use super::report::wire::{self, Wire};
@@ -13,7 +14,8 @@ static KERNEL_IS_UNUSABLE: AtomicBool = AtomicBool::new(false);
 
 static STATE: Lock<State> = Lock::new(State::Room(arena::empty()));
 
-/// What a test has kept from its last boot. Only a boot's first test can have any.
+/// What a test has kept from its last boot: its number of [`reboots`], then the bytes that it gave
+/// to [`restart`]. Only a boot's first test can have any.
 enum State {
     Room(Region),
     Kept(&'static [u8]),
@@ -44,11 +46,25 @@ pub fn is_kernel_unusable() -> bool {
     KERNEL_IS_UNUSABLE.load(Ordering::Relaxed)
 }
 
-/// Starts the running test again on a fresh kernel, where [`resumed`] gives it `state`. What it has
-/// reported so far still counts. Returns only if no host is attached.
+/// Starts the running test again on a fresh kernel, where [`resumed`] gives it `state`, of 1 to
+/// 124 bytes. What it has reported so far still counts. Returns only if no host is attached.
 pub fn restart(state: &[u8]) {
+    start_again(reboots(), state, DisksAfter::Restart);
+}
+
+/// The same with no state, and counted by [`reboots`].
+pub fn reboot(disks: DisksAfter) {
+    start_again(reboots().saturating_add(1), &[], disks);
+}
+
+fn start_again(reboots: u32, state: &[u8], disks: DisksAfter) {
+    let bytes = reboots
+        .to_le_bytes()
+        .into_iter()
+        .chain(state.iter().copied());
+    let kept = heapless::Vec::<u8, MAX_STATE>::from_iter(bytes);
     if let Some(wire) = wire::lock().filter(|wire| wire.has_host()) {
-        Wire::restart(wire, state);
+        Wire::restart(wire, &kept, disks);
     }
 }
 
@@ -65,9 +81,20 @@ pub fn resume_with(state: &[u8]) -> bool {
 
 /// What the running test gave to [`restart`], if it has been started again.
 pub fn resumed() -> Option<&'static [u8]> {
+    kept()
+        .map(|(_, state)| state)
+        .filter(|state| !state.is_empty())
+}
+
+/// How often the running test has called [`reboot`].
+pub fn reboots() -> u32 {
+    kept().map_or(0, |(reboots, _)| u32::from_le_bytes(*reboots))
+}
+
+fn kept() -> Option<(&'static [u8; 4], &'static [u8])> {
     let is_first_test = wire::lock()?.position == 0;
     match *STATE.lock() {
-        State::Kept(state) if is_first_test => Some(state),
+        State::Kept(state) if is_first_test => state.split_first_chunk(),
         _ => None,
     }
 }

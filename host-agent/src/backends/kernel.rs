@@ -167,11 +167,11 @@ impl Backend for Running {
     }
 
     fn restart(&mut self, deadline: Deadline) -> Result<()> {
-        self.0.restart(deadline)
+        self.0.restart(deadline, true)
     }
 
     fn refresh(&mut self, deadline: Deadline) -> Result<bool> {
-        self.restart(deadline).map(|()| true)
+        self.0.restart(deadline, false).map(|()| true)
     }
 
     fn take_log(&mut self, _: Deadline) -> Result<String> {

@@ -134,10 +134,13 @@ impl RpcClient {
         Ok(client)
     }
 
-    pub fn restart(&mut self, deadline: Deadline) -> Result<()> {
+    pub fn restart(&mut self, deadline: Deadline, keeps_disks: bool) -> Result<()> {
         let received = Arc::clone(&self.received);
         self.console.boot(move |machine| {
             *lock(&received) = Received::default();
+            if let Some(disks) = machine.disks().filter(|_| keeps_disks) {
+                disks.keep();
+            }
             machine.reset()
         })?;
         self.await_greeting(deadline)

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::FromArgMatches;
+use clap::parser::ValueSource;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
@@ -167,6 +168,9 @@ pub struct Settings {
     /// The UEFI firmware [default: the distribution's OVMF]
     #[arg(long, value_name = "FILE")]
     pub firmware: Option<PathBuf>,
+    /// Let the tests write to the files of QEMU's drives, which else get a throwaway overlay
+    #[arg(long, env = "KHARNESS_WRITE_DRIVES", value_parser = clap::builder::BoolishValueParser::new())]
+    pub write_drives: bool,
     /// Further arguments for QEMU
     #[arg(last = true, value_name = "QEMU_ARG")]
     pub qemu_args: Vec<String>,
@@ -206,8 +210,12 @@ impl Settings {
     /// Replaces each setting that `matches` has. QEMU's arguments follow those of the file.
     pub fn overlaid(mut self, matches: &clap::ArgMatches) -> Self {
         let from_file = std::mem::take(&mut self.qemu_args);
+        let write_drives = self.write_drives;
         let updated = self.update_from_arg_matches(matches);
         updated.expect("no setting is required, and clap has parsed each");
+        if matches.value_source("write_drives") == Some(ValueSource::DefaultValue) {
+            self.write_drives = write_drives;
+        }
         self.qemu_args.splice(..0, from_file);
         self
     }

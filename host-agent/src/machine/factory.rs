@@ -62,7 +62,7 @@ impl<'a> MachineFactory<'a> {
     /// One more machine.
     pub fn machine(&self) -> Result<Box<dyn Machine + '_>> {
         match self {
-            Self::Qemu(launch) => Ok(Box::new(Qemu::new(launch))),
+            Self::Qemu(launch) => Ok(Box::new(Qemu::new(launch)?)),
             Self::Other(make) => make(),
         }
     }

@@ -1,9 +1,11 @@
 //! A machine is whatever boots a kernel and has a console: an emulator, a process or a board.
 //!
-//! Each implements [`Machine`]. [`Inspector`], [`Debugger`] and [`FastReset`] are optional parts.
+//! Each implements [`Machine`]. [`Inspector`], [`Debugger`], [`FastReset`] and [`Disks`] are
+//! optional parts.
 
 pub(crate) mod command;
 pub mod device;
+pub mod disks;
 pub mod factory;
 pub mod process;
 pub mod qemu;
@@ -14,6 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::error::Result;
+use disks::DiskState;
 
 /// What a look at the console gave.
 #[derive(Debug, PartialEq, Eq)]
@@ -152,6 +155,26 @@ pub trait Machine: Send {
     fn fast_reset(&mut self) -> Option<&mut dyn FastReset> {
         None
     }
+
+    /// The part that carries disks from one kernel to the next, if the machine has it.
+    fn disks(&mut self) -> Option<&mut dyn Disks> {
+        None
+    }
+}
+
+/// Saves and loads a machine's disks. A fresh kernel finds them clean unless they were loaded.
+pub trait Disks {
+    /// Whether a [`DiskState`] holds the writes to every disk.
+    fn sees_every_write(&self) -> bool;
+
+    /// Ends the running kernel at once, and gives the disks as it left them.
+    fn stop_and_save(&mut self) -> DiskState;
+
+    /// Makes the next start or reset a whole boot, with these disks.
+    fn load(&mut self, state: DiskState);
+
+    /// Lets the next reset leave the disks as they are.
+    fn keep(&mut self);
 }
 
 /// Reads the state of a kernel that can no longer report it.

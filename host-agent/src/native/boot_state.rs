@@ -13,20 +13,44 @@ use super::decoder::Decoder;
 use super::note::Note;
 use super::transcript::{Ending, Evidence, Restart, Transcript};
 use crate::image::{Kernel, Test};
-use crate::outcome::{Status, Update};
+use crate::outcome::{Bucket, Status, Update};
 
 /// A result that is lost this often fails its test.
 const MOST_LOSSES: u8 = 3;
 const LONGEST_WAITING_LINE: usize = 4096;
 
 /// A test that has asked for a restart, with all that it takes to the next kernel.
+#[derive(Clone)]
 pub struct Suspended {
-    job: Job,
-    restart: Restart,
+    pub job: Job,
+    pub restart: Restart,
     evidence: Evidence,
-    time: Duration,
+    /// How long it has run.
+    pub time: Duration,
     /// How many tests ran before it, as in [`Attempt::position`].
     tests_before: u32,
+}
+
+impl Suspended {
+    /// The same test as it was before it began.
+    pub fn rewound(mut self) -> Self {
+        (self.restart.standing, self.restart.state) = (Bucket::Passed, Vec::new());
+        self.evidence = Evidence::default();
+        self
+    }
+
+    /// Ends the test here, as failed for this reason.
+    pub fn fail(mut self, why: &str) -> Attempt {
+        self.evidence.notes.push(Note::problem(why));
+        Attempt {
+            job: self.job,
+            status: Status::Failed,
+            time: self.time,
+            evidence: self.evidence,
+            position: self.tests_before,
+            reset_note: None,
+        }
+    }
 }
 
 /// The boot in progress.

@@ -24,10 +24,12 @@ pub mod leaks;
 mod note;
 mod outcomes;
 mod pending_future;
+mod reboots;
 mod render;
 pub mod replay;
 mod schedule;
 mod stack_overflow;
+mod subsets;
 #[cfg(test)]
 mod tests;
 mod transcript;

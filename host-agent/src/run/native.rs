@@ -32,6 +32,11 @@ pub(super) fn run(
             format!("{runs} runs of tests are more than the limit of {MOST_RUNS}"),
             "give a smaller --repeat, or select fewer tests",
         ));
+    } else if plan.settings.write_drives && asked.jobs.is_some_and(|jobs| jobs.get() > 1) {
+        return Err(Error::usage(
+            "with --write-drives, several machines would write to the same files",
+            "leave out --jobs, or let the drives have their overlays",
+        ));
     } else if asked.gdb && tests.len() != 1 {
         return Err(Error::usage(
             format!("--gdb stops in one test, and {} are selected", tests.len()),

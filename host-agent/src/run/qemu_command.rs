@@ -40,7 +40,8 @@ pub fn qemu_command(plan: &RunPlan, updates: Updates) -> Result<String> {
         command += &format!("cat {from} > {to} && {patch} status=none && ");
         files.image = copy;
     }
-    let line = launch.standalone(&files, false);
+    let mut line = launch.standalone(&files, false);
+    launch.add_own_overlays(&mut line)?;
     let words = [vec![line.program.clone().into()], line.arguments()].concat();
     Ok(command + &shell::join(words.iter().map(|word| word.to_string_lossy())))
 }

@@ -74,6 +74,7 @@ const FLAGS: &[(&str, &[&str])] = &[
     ),
     ("wrrrwrrr", &["--set=key=value"]),
     ("wrrw-rww", &["--boot=direct"]),
+    ("wrrwwrww", &["--write-drives"]),
     ("rrrwwwnn", &["--expect-reboot", "--linger=1"]),
     ("rrrrrrrr", &["--firmware=empty"]),
     ("wrrwwr-w", &["--print-qemu"]),
@@ -232,7 +233,7 @@ fn a_rerun_command_keeps_the_machine_and_drops_the_selection() {
     let mut agent = kharness();
     agent.arg("run").arg(crate::support::trials());
     agent.args([
-        "returns_an_error",
+        "checks::returns_an_error",
         "--retries=1",
         "--memory=99",
         "--",

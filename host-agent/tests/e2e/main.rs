@@ -11,6 +11,7 @@ mod checks;
 mod consoles;
 mod coverage;
 mod crashes;
+mod disks;
 mod early_traps;
 mod error_paths;
 mod example;

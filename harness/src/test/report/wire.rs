@@ -7,7 +7,7 @@ use core::fmt::{self, Write};
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use kharness_protocol::event::{self, Cause, Event, NoteKind, Part, TEXT_CHUNK};
+use kharness_protocol::event::{self, Cause, DisksAfter, Event, NoteKind, Part, TEXT_CHUNK};
 use kharness_protocol::frame::{self, Key};
 use kharness_protocol::request::Request;
 
@@ -353,13 +353,14 @@ impl Wire {
     }
 
     /// Ends the boot, and has the host start the running test again with `state`.
-    pub fn restart(mut wire: WireGuard, state: &[u8]) -> ! {
+    pub fn restart(mut wire: WireGuard, state: &[u8], disks: DisksAfter) -> ! {
         let (position, red) = (wire.position, wire.red);
         wire.send(Event::Restart {
             position,
             standing: super::standing(),
             red,
             state,
+            disks,
         });
         // The line stays locked, so that no other CPU can write after this.
         arch::halt()

@@ -11,6 +11,9 @@ use std::process::Command;
 /// The serial line that we read. It is QEMU's standard input and output.
 const CONSOLE: &str = "chardev:console";
 
+/// One of the user's options: its flag, in one spelling, and its value.
+pub type UserOption = (String, Option<String>);
+
 /// A QEMU program and its options.
 #[derive(Clone)]
 pub struct CommandLine {
@@ -21,8 +24,7 @@ pub struct CommandLine {
     /// The user's accelerators, however they were spelled. QEMU takes the first that works.
     pub accelerators: Vec<String>,
     ours: Vec<OsString>,
-    /// Each of the user's other options, in one spelling, with its value.
-    users: Vec<(String, Option<String>)>,
+    users: Vec<UserOption>,
 }
 
 impl CommandLine {
@@ -64,6 +66,16 @@ impl CommandLine {
             }
         }
         line
+    }
+
+    /// The user's options, apart from the accelerator's.
+    pub fn user_options(&self) -> &[UserOption] {
+        &self.users
+    }
+
+    /// Replaces [`Self::user_options`].
+    pub fn set_user_options(&mut self, options: Vec<UserOption>) {
+        self.users = options;
     }
 
     /// The flags of the user's options, apart from the accelerator's.

@@ -10,6 +10,7 @@ use object::Object;
 
 use super::board::Guest;
 use super::command_line::{CommandLine, escaped};
+use super::drives::Drives;
 use super::{BootPaths, uefi_firmware};
 use crate::config::{Arch, Boot, Settings};
 use crate::disk;
@@ -32,6 +33,8 @@ pub struct Launch<'a> {
     pub(super) edit: disk::BootConfEdit,
     /// The `boot.conf` that goes with a kernel that is not on a disk, patched.
     pub(super) boot_conf: Option<Vec<u8>>,
+    /// Whether the user lets tests write to the files of drives.
+    pub(super) write_drives: bool,
     pub(super) slides: Mutex<BTreeSet<u64>>,
     /// The command line without the console and the files.
     pub machine: CommandLine,
@@ -101,6 +104,7 @@ impl<'a> Launch<'a> {
                 .unwrap_or_default(),
             edit,
             boot_conf: None,
+            write_drives: settings.write_drives,
             slides: Mutex::default(),
             machine,
         };
@@ -142,24 +146,38 @@ impl<'a> Launch<'a> {
     /// The command line for a QEMU that runs without the agent, and exits when its guest resets.
     pub fn standalone(&self, files: &BootPaths, is_interactive: bool) -> CommandLine {
         let mut line = self.command_line(files, is_interactive);
+        if let Some(disk) = self.writable_boot_disk(files) {
+            let file = escaped(disk);
+            line.add(["-drive", &format!("format=raw,snapshot=on,file={file}")]);
+        }
         line.add(["-no-reboot"]);
         line
     }
 
-    /// The command line that boots `files`. If it `is_interactive`, Ctrl-C ends QEMU.
+    /// Makes QEMU give the user's drives overlays of its own, where a test run would give ours.
+    pub fn add_own_overlays(&self, line: &mut CommandLine) -> Result<()> {
+        if Drives::new(self)?.has_user_drives() && !self.write_drives {
+            line.add(["-snapshot"]);
+        }
+        Ok(())
+    }
+
+    /// The disk that the machine boots from, unless it has none or that is an ISO.
+    pub(super) fn writable_boot_disk<'f>(&self, files: &'f BootPaths) -> Option<&'f Path> {
+        (self.boot != Boot::Direct && !self.image.is_iso()).then_some(&files.image)
+    }
+
+    /// The command line that boots `files`, without [`Self::writable_boot_disk`]. If it
+    /// `is_interactive`, Ctrl-C ends QEMU.
     pub(super) fn command_line(&self, files: &BootPaths, is_interactive: bool) -> CommandLine {
         let mut line = self.machine.clone();
         line.add_console(is_interactive);
         if self.boot == Boot::Direct {
             line.add([Path::new("-kernel"), &files.image]);
             line.add((files.boot_conf.iter()).flat_map(|path| [Path::new("-initrd"), path]));
-        } else {
-            let is_iso = self.image.is_iso();
-            let kind = if is_iso { "media=cdrom" } else { "snapshot=on" };
-            line.add([
-                "-drive",
-                &format!("format=raw,{kind},file={}", escaped(&files.image)),
-            ]);
+        } else if self.image.is_iso() {
+            let file = escaped(&files.image);
+            line.add(["-drive", &format!("format=raw,media=cdrom,file={file}")]);
         }
         line
     }

@@ -1,12 +1,14 @@
-//! QEMU as a [`Machine`], with all three optional parts.
+//! QEMU as a [`Machine`], with all the optional parts.
 //!
 //! A guest that resets or powers off only pauses, so that its CPUs can be read and the same
 //! process can boot the next kernel. Under firmware, the next kernel starts from a snapshot.
+//! Disks change their contents only between two processes, because a device may hold a copy.
 
 mod board;
 mod boot_files;
 mod code_cache;
 pub mod command_line;
+mod drives;
 mod exception_log;
 mod gdb;
 mod inspect;
@@ -18,12 +20,15 @@ mod uefi_firmware;
 
 use std::io;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use kharness_protocol::request::BODY_OFFSET;
 
+use super::disks::DiskState;
 use super::{
-    CpuState, Debugger, FastReset, FirstException, Inspector, LastFault, Machine, Reading, Stop,
+    CpuState, Debugger, Disks, FastReset, FirstException, Inspector, LastFault, Machine, Reading,
+    Stop,
 };
 use crate::config::{Arch, Boot};
 use crate::error::{Error, Result};
@@ -32,6 +37,7 @@ use crate::os::PrivateFile;
 pub use board::default_accel;
 pub use boot_files::{BootFiles, BootPaths};
 use code_cache::CodeCache;
+use drives::Drives;
 use gdb::GdbStub;
 pub use launch::Launch;
 use monitor::{Monitor, Snapshot};
@@ -46,7 +52,13 @@ pub struct Qemu<'a> {
     /// The request in `files`.
     request: Vec<u8>,
     code_cache: Option<CodeCache>,
-    snapshot: Option<Snapshot>,
+    /// The machine at its checkpoint, and what its boot had written to the disks by then.
+    snapshot: Option<(Snapshot, DiskState)>,
+    drives: Drives,
+    /// The disks for the next boot, if they are not to be clean.
+    next_disks: Option<DiskState>,
+    /// Whether the latest process began with clean disks.
+    began_clean: bool,
     /// Where exceptions are logged, while they are.
     exception_log: Option<PrivateFile>,
     gdb: Option<GdbStub>,
@@ -59,17 +71,20 @@ fn control_error(error: io::Error) -> Error {
 
 impl<'a> Qemu<'a> {
     /// A machine that has not started yet.
-    pub fn new(launch: &'a Launch<'a>) -> Self {
-        Self {
+    pub fn new(launch: &'a Launch<'a>) -> Result<Self> {
+        Ok(Self {
             launch,
             process: None,
             files: None,
             request: Vec::new(),
             code_cache: None,
             snapshot: None,
+            drives: Drives::new(launch)?,
+            next_disks: None,
+            began_clean: true,
             exception_log: None,
             gdb: None,
-        }
+        })
     }
 
     /// The monitor, if QEMU is still there to answer.
@@ -83,21 +98,42 @@ impl<'a> Qemu<'a> {
         // Another framework's watchdog test expects its memory and disks to outlast its own reset.
         let is_reboot = self.request.is_empty()
             && self.monitor().and_then(Monitor::guest_stop) == Some(Stop::Reset);
+        let are_disks_right = |it: &Self| is_reboot || !it.drives.is_written();
         let is_reset = (self.launch.boot == Boot::Direct || is_reboot)
+            && self.next_disks.is_none()
+            && are_disks_right(self)
             && self.gdb.is_none()
             && (self.process.as_mut())
                 .is_some_and(|it| !it.has_exited && it.reset(is_halted).is_ok())
-            && self.code_cache.as_ref().is_none_or(CodeCache::is_intact);
+            && self.code_cache.as_ref().is_none_or(CodeCache::is_intact)
+            // The old kernel may have written until the reset.
+            && are_disks_right(self);
+        if is_reboot && !is_reset {
+            self.keep();
+        }
         if is_reset { Ok(()) } else { self.spawn() }
     }
 
     fn spawn(&mut self) -> Result<()> {
         self.process = None;
-        let paths = self.files.as_ref().map(BootFiles::paths);
-        let mut line = self.launch.command_line(&paths.unwrap_or_default(), false);
+        let paths = (self.files.as_ref()).map_or_else(BootPaths::default, BootFiles::paths);
+        let mut line = self.launch.command_line(&paths, false);
         // Only TCG sees a guest's exceptions. A snapshot loads only under its own accelerator.
-        let is_switched = self.exception_log.is_some() && line.switch_to_tcg();
-        let mut command = line.command();
+        let is_switched = self.exception_log.is_some() && !line.is_tcg();
+        // A kernel must meet other disks in its boot, where it mounts and repairs them.
+        self.began_clean = self.next_disks.is_none();
+        let snapshot = (self.snapshot.as_ref()).filter(|_| self.began_clean && !is_switched);
+        let disks = (self.next_disks.take()).or_else(|| Some(snapshot?.1.clone()));
+        let mut command = Command::new(&line.program);
+        let (boot_disk, disks) = (
+            self.launch.writable_boot_disk(&paths),
+            disks.unwrap_or_default(),
+        );
+        (self.drives).attach(self.launch, boot_disk, disks, (&mut command, &mut line))?;
+        if is_switched {
+            line.switch_to_tcg();
+        }
+        command.args(line.arguments());
         if let Some(cache) = &mut self.code_cache {
             command.args(cache.new_ram().map_err(control_error)?);
         }
@@ -105,7 +141,7 @@ impl<'a> Qemu<'a> {
             command.args(["-d", "int,cpu_reset", "-D"]).arg(log.path());
         }
         command.args(self.gdb.iter().flat_map(GdbStub::arguments));
-        if let Some(snapshot) = self.snapshot.as_ref().filter(|_| !is_switched) {
+        if let Some((snapshot, _)) = snapshot {
             snapshot.restore_in(&mut command).map_err(control_error)?;
         }
         self.process = Some(Process::spawn(command, self.launch)?);
@@ -132,6 +168,7 @@ impl Machine for Qemu<'_> {
     }
 
     fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<Reading> {
+        self.drives.check()?;
         match &mut self.process {
             Some(process) => process.read(buffer, timeout).map_err(control_error),
             None => Ok(Reading::Stopped(Stop::PoweredOff)),
@@ -164,6 +201,36 @@ impl Machine for Qemu<'_> {
     fn fast_reset(&mut self) -> Option<&mut dyn FastReset> {
         Some(self)
     }
+
+    fn disks(&mut self) -> Option<&mut dyn Disks> {
+        Some(self)
+    }
+}
+
+impl Disks for Qemu<'_> {
+    fn sees_every_write(&self) -> bool {
+        !self.drives.writes_in_place()
+    }
+
+    fn stop_and_save(&mut self) -> DiskState {
+        if self.drives.writes_in_place() {
+            // A pause makes QEMU write out what it has cached of an image's own tables.
+            _ = self.monitor().map(Monitor::pause);
+        }
+        self.process = None;
+        self.drives.state()
+    }
+
+    fn load(&mut self, state: DiskState) {
+        self.next_disks = Some(state);
+    }
+
+    fn keep(&mut self) {
+        // Clean disks need no whole boot.
+        if self.drives.is_written() {
+            self.next_disks = Some(self.stop_and_save());
+        }
+    }
 }
 
 impl FastReset for Qemu<'_> {
@@ -186,10 +253,22 @@ impl FastReset for Qemu<'_> {
     }
 
     fn checkpoint(&mut self) {
+        if self.launch.boot == Boot::Direct {
+            return;
+        }
+        self.drives.flush_boot_disk();
         let is_ordinary_boot = self.gdb.is_none() && self.exception_log.is_none();
-        if self.launch.boot != Boot::Direct && is_ordinary_boot && self.snapshot.is_none() {
+        // A snapshot's memory would not fit a disk that has been written in place since.
+        let can_restore_disks = self.began_clean && self.sees_every_write();
+        // Saving flushes every disk, which would hide unflushed writes from a power cut.
+        if is_ordinary_boot
+            && can_restore_disks
+            && self.snapshot.is_none()
+            && self.drives.state().unflushed().next().is_none()
+        {
             // Some devices cannot be saved. A crash then costs a firmware boot, and nothing else.
-            self.snapshot = self.monitor().and_then(|monitor| monitor.snapshot().ok());
+            let snapshot = self.monitor().and_then(|monitor| monitor.snapshot().ok());
+            self.snapshot = snapshot.map(|snapshot| (snapshot, self.drives.state()));
         }
     }
 }

@@ -13,6 +13,7 @@ use super::attempt::Job;
 use super::boot_state::{BootState, Suspended};
 use super::crash_diagnosis::Death;
 use super::defmt::Defmt;
+use super::reboots::{self, Reboots};
 use super::transcript::{Evidence, State};
 use super::{Message, Note, Options};
 use crate::error::{Error, Result};
@@ -98,6 +99,7 @@ impl<'a> Driver<'a> {
         send: &mut dyn FnMut(Vec<Message>),
     ) -> Result<Boot> {
         let (mut boot, mut suspended) = (Boot::default(), None::<Suspended>);
+        let mut reboots = Reboots::new(&self.options.replay);
         loop {
             let mut current = BootState::new(self.kernel, queue, self.run_id);
             if let Some(test) = suspended {
@@ -105,9 +107,10 @@ impl<'a> Driver<'a> {
             }
             self.defmt.reset();
             current.next_orders(!self.twice);
+            let pass_on = &mut |messages| send(reboots.hold_result(messages));
             let death = self
                 .start(&current)
-                .and_then(|()| self.watch_boot(&mut current, send));
+                .and_then(|()| self.watch_boot(&mut current, pass_on));
             self.read_console(&mut current, None);
             current.transcript.close();
             // A look at a dead kernel pauses the machine, which only a plain reset undoes.
@@ -123,6 +126,8 @@ impl<'a> Driver<'a> {
             let taken = taken.map(|position| position as usize);
             messages.extend(blamed.map(Message::Attempt));
             current.requeue(taken, boot.unexplained.is_some());
+            messages = reboots.hold_result(messages);
+            suspended = reboots.next_kernel(suspended, &mut *self.machine, &mut messages);
             if suspended.is_none() || death.is_err() {
                 send(messages);
                 boot.jobs.append(&mut current.jobs);
@@ -146,7 +151,7 @@ impl<'a> Driver<'a> {
             let request = Request {
                 run_id: self.run_id,
                 twice,
-                replay: &self.options.replay,
+                replay: reboots::replay_for_kernel(&self.options.replay),
                 orders: current.orders.clone(),
                 remote: false,
                 host_judges_leaks: !self.options.allow_leaks.is_empty(),

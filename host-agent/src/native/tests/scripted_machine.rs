@@ -253,6 +253,7 @@ impl KernelState {
                         standing,
                         red,
                         state,
+                        disks: kharness_protocol::event::DisksAfter::Restart,
                     });
                     return None;
                 }

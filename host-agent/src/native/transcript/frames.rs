@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kharness_protocol::event::{Cause, Event, NoteKind, Part};
+use kharness_protocol::event::{Cause, DisksAfter, Event, NoteKind, Part};
 use kharness_protocol::request::MAX_STATE;
 
 use super::{Bucket, Ending, Hello, Note, Record, Restart, State, Transcript};
@@ -42,6 +42,7 @@ impl Transcript {
                 standing,
                 red,
                 state,
+                disks,
             } => {
                 if position >= self.ordered || state.len() > MAX_STATE {
                     return self
@@ -49,7 +50,7 @@ impl Transcript {
                 }
                 self.results(position, 0, Ending::Lost, Duration::ZERO, red);
                 if !self.is_over() {
-                    self.halt_for_restart(position, standing, state);
+                    self.halt_for_restart(position, standing, state, disks);
                 }
             }
             Event::Progress => self.progress += 1,
@@ -115,7 +116,13 @@ impl Transcript {
         self.state = State::Broken;
     }
 
-    fn halt_for_restart(&mut self, position: u32, standing: Bucket, state: &[u8]) {
+    fn halt_for_restart(
+        &mut self,
+        position: u32,
+        standing: Bucket,
+        state: &[u8],
+        disks: DisksAfter,
+    ) {
         let notes = &mut self.evidence_of(Some(position)).notes;
         if standing.is_red() && !notes.iter().any(Note::is_red) {
             notes.push(Note::problem("its report was damaged on the line"));
@@ -124,6 +131,7 @@ impl Transcript {
             position,
             standing: self.worst_bucket(position, standing),
             state: state.to_vec(),
+            disks,
         });
         self.state = State::Halted;
     }

@@ -10,7 +10,7 @@ mod frames;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kharness_protocol::event::{self, Cause};
+use kharness_protocol::event::{self, Cause, DisksAfter};
 
 use super::decoder::Piece;
 use super::note::Note;
@@ -60,7 +60,7 @@ pub enum Ending {
 }
 
 /// What a test said while it ran.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// Its findings.
     pub notes: Vec<Note>,
@@ -84,7 +84,7 @@ pub struct Record {
 }
 
 /// A test's request to start again on a fresh kernel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Restart {
     /// How many tests this boot ran before it.
     pub position: u32,
@@ -92,6 +92,8 @@ pub struct Restart {
     pub standing: Bucket,
     /// The bytes that it wants back.
     pub state: Vec<u8>,
+    /// What it wants on the disks.
+    pub disks: DisksAfter,
 }
 
 /// The transcript of one boot.

@@ -8,7 +8,8 @@ use kharness_protocol::request::MAX_STATE;
 use super::passes::Tally;
 use super::{NEVER, SIDES, Schedule, Scheduler, mix};
 
-const SET_WORDS: usize = 15;
+/// What is left of the 120 bytes that a search keeps across a restart.
+const SET_WORDS: usize = 14;
 
 /// A set of instructions, by their places. It may hold more than was put in, which only adds
 /// schedules.
