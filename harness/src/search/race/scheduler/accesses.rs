@@ -195,7 +195,9 @@ impl<T: Copy + Default> Scheduler<T> {
             self.log.index()?;
             let mut is_remapped = self.needed_in[Detail::PageWalks.index()] != NEVER;
             for entry in self.log.entries.iter() {
-                let shared_in = &mut self.instructions[entry.instruction as usize].shared_in;
+                let instruction = &mut self.instructions[entry.instruction as usize];
+                instruction.writes |= entry.size > 0 && entry.action != Action::Reads;
+                let shared_in = &mut instruction.shared_in;
                 let is_news = *shared_in == NEVER || entry.is_walk && !is_remapped;
                 if is_news && self.log.conflicts(entry) {
                     (*shared_in, self.learned) = (self.pass.min(*shared_in), true);

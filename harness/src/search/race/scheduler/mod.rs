@@ -88,6 +88,10 @@ struct Instruction<T> {
     in_heap: bool,
     /// Whether a second run of its first schedule left it out.
     vanished: bool,
+    /// Whether it has written what another side could see, and whether it has used its own CPU's
+    /// devices, such as the timer.
+    writes: bool,
+    is_cpu_local: bool,
     /// In how many runs of a side it has been executed.
     runs: u8,
     lap: Lap,
@@ -234,11 +238,20 @@ impl<T: Copy + Default> Scheduler<T> {
     }
 
     /// An instruction that runs only on first use. Code that keeps coming back depends on something
-    /// else, such as where a block lies. A few statics may share theirs.
+    /// else, such as where a block lies. A few statics may share theirs. Code that only sets its
+    /// CPU's timer is no first use either: it comes back once that CPU has taken the interrupt.
     pub fn first_use(&self) -> Option<usize> {
         const MOST_RUNS: u8 = 6;
         let is_first_use = |i: &&Instruction<T>| i.vanished && !i.in_heap && i.runs <= MOST_RUNS;
-        self.instructions().find(is_first_use).map(|i| i.pc)
+        let code = || self.instructions().filter(is_first_use);
+        let only_sets_timer = code().any(|i| i.is_cpu_local) && !code().any(|i| i.writes);
+        code().next().filter(|_| !only_sets_timer).map(|i| i.pc)
+    }
+
+    /// Event: the current side's instruction uses a device or register of its own CPU.
+    #[cold]
+    pub fn uses_own_cpu(&mut self) {
+        self.instruction().is_cpu_local = true;
     }
 
     /// Where `side` stands, innermost call first.

@@ -238,7 +238,11 @@ impl Stepper {
             registers.rip = next_pc;
             return Ok(None);
         }
-        Ok(Some(match self.needs_own_cpu && own > 0 && !self.one_cpu {
+        if !self.needs_own_cpu {
+            return Ok(Some(Next::Step(registers)));
+        }
+        scheduler.uses_own_cpu();
+        Ok(Some(match own > 0 && !self.one_cpu {
             true => Next::StepOnSecondCpu(registers),
             false => Next::Step(registers),
         }))
