@@ -191,6 +191,9 @@ pub trait Inspector {
     /// Reads up to `count` words of `size` bytes, at an address as the first CPU sees it.
     fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64>;
 
+    /// Takes from later boots what lets a kernel end the machine, and its memory with it.
+    fn forbid_exit(&mut self) {}
+
     /// Records exceptions from the next reset on, if the machine can, and says whether it does.
     fn trace_exceptions(&mut self) -> bool;
 

@@ -2,7 +2,7 @@
 //! the further runs that explain a failure.
 
 use std::collections::{HashSet, VecDeque};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Message;
 use super::attempt::{Attempt, Job};
@@ -15,6 +15,7 @@ use super::transcript::Evidence;
 use super::traps;
 use crate::config::Arch;
 use crate::error::Result;
+use crate::machine::Stop;
 use crate::outcome::Status;
 use crate::symbols::Symbols;
 
@@ -80,6 +81,7 @@ impl<'a> Worker<'a> {
                 }
                 send(passed_on);
             };
+            let began = Instant::now();
             let boot = self.driver.boot(&mut queue, &mut hold_red_attempts);
             let jobs = boot.as_ref().map_or(&[][..], |boot| &boot.jobs);
             for (mut attempt, may_be_cache) in held {
@@ -102,6 +104,10 @@ impl<'a> Worker<'a> {
                 Some(Death::TimedOut(_) | Death::EarlyCrash | Death::TrapLoop)
             );
             if is_final || failed_boots.len() as u32 + 1 == MOST_FAILED_BOOTS {
+                if matches!(death, Some(Death::Stopped(Stop::Exited(_)))) {
+                    let crash = self.driver.crash_before_exit(began.elapsed());
+                    boot.outside.notes.splice(..0, crash);
+                }
                 if let Some((death, &job)) = death.zip(queue.front()) {
                     boot.outside.notes.splice(..0, self.trace_boot(death, job));
                 }

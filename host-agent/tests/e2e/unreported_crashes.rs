@@ -86,6 +86,19 @@ fn an_early_panic_on_a_cortex_m3() {
 }
 
 #[test]
+fn an_early_panic_with_a_handler_that_ends_qemu() {
+    let panic = r#"assert!(core::hint::black_box(false), "no timer found");"#;
+    let handler = "if core::hint::black_box(true) { kharness::qemu::debug_exit(false) }";
+    let additions = [
+        (BEFORE_THE_RUN, panic),
+        ("kharness::on_panic(info);", handler),
+    ];
+    cargo_test(&planted("bootloader", "early-exit", &additions), &[])
+        .exits(3)
+        .says("panicked: no timer found");
+}
+
+#[test]
 fn an_early_fault_with_a_handler_that_resets() {
     let fault = r#"#[inline(never)] fn probe() { unsafe { core::arch::asm!("udf 0") } } probe();"#;
     let folder = planted("cortex-m3", "early-fault", &[(BEFORE_THE_RUN, fault)]);

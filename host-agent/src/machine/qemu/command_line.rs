@@ -158,6 +158,19 @@ impl CommandLine {
         }
     }
 
+    /// Leaves out the devices of one type, ours and the user's.
+    pub fn remove_device(&mut self, name: &str) {
+        let is_it =
+            |flag: &str, value: &str| flag == "-device" && value.split(',').next() == Some(name);
+        (self.users).retain(|(flag, value)| !is_it(flag, value.as_deref().unwrap_or_default()));
+        let mut pairs = self.ours.windows(2);
+        if let Some(at) =
+            pairs.position(|pair| is_it(&pair[0].to_string_lossy(), &pair[1].to_string_lossy()))
+        {
+            self.ours.drain(at..at + 2);
+        }
+    }
+
     /// Whether QEMU is sure to use TCG, its own translator, and not the host's processor.
     pub fn is_tcg(&self) -> bool {
         let first = self.accelerators.first();

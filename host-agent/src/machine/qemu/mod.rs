@@ -62,6 +62,8 @@ pub struct Qemu<'a> {
     /// Where exceptions are logged, while they are.
     exception_log: Option<PrivateFile>,
     gdb: Option<GdbStub>,
+    /// Whether the device through which a kernel ends QEMU is left out.
+    forbids_exit: bool,
 }
 
 fn control_error(error: io::Error) -> Error {
@@ -84,6 +86,7 @@ impl<'a> Qemu<'a> {
             began_clean: true,
             exception_log: None,
             gdb: None,
+            forbids_exit: false,
         })
     }
 
@@ -132,6 +135,9 @@ impl<'a> Qemu<'a> {
         (self.drives).attach(self.launch, boot_disk, disks, (&mut command, &mut line))?;
         if is_switched {
             line.switch_to_tcg();
+        }
+        if self.forbids_exit {
+            line.remove_device("isa-debug-exit");
         }
         command.args(line.arguments());
         if let Some(cache) = &mut self.code_cache {
@@ -292,6 +298,10 @@ impl Inspector for Qemu<'_> {
     fn words(&mut self, address: u64, count: usize, size: u64) -> Vec<u64> {
         let read = |monitor| inspect::words(monitor, 0, address, count, size);
         self.monitor().map(read).unwrap_or_default()
+    }
+
+    fn forbid_exit(&mut self) {
+        (self.forbids_exit, self.snapshot) = (true, None);
     }
 
     fn trace_exceptions(&mut self) -> bool {

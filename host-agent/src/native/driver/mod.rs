@@ -2,6 +2,7 @@
 //! and boots again when a test asks for a restart.
 
 mod attribute_crash;
+mod crash_before_exit;
 mod watch_boot;
 
 use std::collections::VecDeque;
