@@ -102,6 +102,12 @@ fn refunds_an_older_charge(refund: Option<usize>) {
 }
 
 #[kharness::test]
+fn refunds_the_tests_charge_inside_permanent() {
+    QUOTA.charge(72, 100);
+    ledger::permanent(|| QUOTA.refund(72, 100));
+}
+
+#[kharness::test]
 fn refunds_more_accounts_than_are_listed() {
     (1000..3000).for_each(|account| QUOTA.charge(account, 2));
     (1000..3000).for_each(|account| QUOTA.refund(account, 2));

@@ -38,6 +38,12 @@ impl Balances {
         }
     }
 
+    /// The most that `account` can hold, since some of its charges may be unlisted.
+    pub fn at_most(&mut self, account: u64) -> usize {
+        let listed = self.balance(account).map_or(0, |balance| *balance);
+        listed.saturating_add(self.unlisted)
+    }
+
     /// Fails with what the account held, if that is less than `amount`.
     pub fn refund(&mut self, account: u64, amount: usize) -> Result<(), usize> {
         let held = self.balance(account).map_or(0, |balance| {

@@ -69,7 +69,8 @@ impl Quota {
     }
 
     fn record_refund(&'static self, account: u64, amount: usize, walk: StackWalk) {
-        let refunded = with_balances(|balances| balances.refund(account, amount));
+        let (refunded, left) =
+            with_balances(|balances| (balances.refund(account, amount), balances.at_most(account)));
         if let (Err(held), Some(_)) = (refunded, platform::active()) {
             Note::new(Bucket::Failed, Place::UNKNOWN)
                 .text(format_args!(
@@ -78,8 +79,16 @@ impl Quota {
                 .frames(walk.take(DEPTH));
             fresh_kernel::request();
         }
-        if !is_permanent() {
-            RECORDS.lock().refund(&self.0, account, amount);
-        }
+        let is_background = is_permanent();
+        let mut records = RECORDS.lock();
+        // A refund inside `permanent` is for older charges, as far as the account has any.
+        let for_the_test = match is_background {
+            true => records
+                .owed(&self.0, account)
+                .saturating_sub(left)
+                .min(amount),
+            false => amount,
+        };
+        records.refund(&self.0, account, for_the_test);
     }
 }

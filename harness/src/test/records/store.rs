@@ -232,6 +232,13 @@ impl Records {
         self.store(index, account, record);
     }
 
+    /// What the round and the test have charged to `account`, and not refunded.
+    pub fn owed(&self, ledger: &'static Ledger, account: u64) -> usize {
+        let balances = [Scope::Round, Scope::Test].map(|it| self.find_balance(ledger, account, it));
+        let amounts = balances.into_iter().flatten();
+        amounts.map(|index| self.items[index].amount as usize).sum()
+    }
+
     /// Cancels up to `amount` of the round's charges, and then of the test's.
     pub fn refund(&mut self, ledger: &'static Ledger, account: u64, mut amount: usize) {
         for scope in [Scope::Round, Scope::Test] {
