@@ -81,6 +81,11 @@ impl<'a> Test<'a> {
         Some(self.described_if(flags::SHOULD_PANIC)?.expected_panic)
     }
 
+    /// Whether it has `expect_fault`.
+    pub fn expects_a_fault(&self) -> bool {
+        self.flags & flags::EXPECT_FAULT != 0
+    }
+
     /// Its own timeout.
     pub fn timeout(&self) -> Option<Duration> {
         let millis = self.described_if(flags::TIMEOUT)?.timeout_ms.parse();

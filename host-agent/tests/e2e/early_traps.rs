@@ -76,6 +76,22 @@ fn on_riscv64_with_no_handler() {
 }
 
 #[test]
+fn in_machine_mode_with_no_handler() {
+    let folder = planted(
+        "riscv64",
+        "machine-mode",
+        &[(BEFORE_THE_RUN, wild_read("riscv64"))],
+    );
+    let script = folder.join("link.ld");
+    let text = std::fs::read_to_string(&script).unwrap();
+    std::fs::write(&script, text.replace("0x80200000", "0x80000000")).unwrap();
+    let run = cargo_test(&folder, &[]);
+    run.exits(3)
+        .says("load access fault (mcause 0x5, mtval 0x7000000000, mepc 0x8000");
+    names_line(&run, &folder, wild_read("riscv64"));
+}
+
+#[test]
 fn on_aarch64_with_no_handler() {
     let unset = remove_handler("aarch64");
     traps_early("aarch64", "no-vector", &unset, AARCH64_TRAP).says("FAR 0x7000000000");
@@ -96,7 +112,7 @@ fn with_a_handler_before_the_run() {
 fn in_a_test_of_a_kernel_with_no_handler() {
     for (example, trap) in [("riscv64", RISCV_TRAP), ("aarch64", AARCH64_TRAP)] {
         let tests = format!(
-            "#[kharness::test(timeout_ms = 600_000)]
+            "#[kharness::test(timeout_ms = 600_000, expect_fault = \"any\")]
             fn handlerless_traps() {{ {} }}
             #[kharness::test]
             fn handlerless_is_only_slow() {{
@@ -115,6 +131,7 @@ fn in_a_test_of_a_kernel_with_no_handler() {
             .is("crashed")
             .says(trap);
         names_line(&run, &folder, wild_read(example));
+        run.says("its exception handler must call `kharness::on_fault`");
         run.test("handlerless_is_only_slow").is("passed");
     }
 }

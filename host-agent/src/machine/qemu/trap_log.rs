@@ -113,3 +113,58 @@ fn aarch64_trap(record: &str) -> Option<(Trap, bool)> {
         is_fault,
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn riscv(is_interrupt: u8, cause: u64, pc: u64) -> String {
+        format!(
+            "riscv_cpu_do_interrupt: hart:0, async:{is_interrupt}, cause:{cause:016x}, epc:{pc:#018x}, tval:0x8, desc=x\n"
+        )
+    }
+
+    #[test]
+    fn an_interrupt_with_no_handler_is_the_trap_before_the_loop() {
+        let log = riscv(1, 5, 0x1000) + &riscv(0, 1, 0).repeat(3);
+        let fault = last_fault(log.as_bytes()).unwrap();
+        assert!(fault.repeats);
+        assert_eq!(fault.trap.name, "instruction access fault");
+        assert_eq!(
+            fault.before.map(|it| (it.name, it.pc)),
+            Some(("interrupt".into(), 0x1000))
+        );
+    }
+
+    #[test]
+    fn an_aarch64_record_that_was_cut_off_is_left_out() {
+        let log = "Taking exception 4 [Data Abort] on CPU 0\n...from EL1 to EL1\n\
+            ...with ESR 0x25/0x96000045\n...with FAR 0x8\n...with ELR 0x40080010\n\
+            ...to EL1 PC 0x200 PSTATE 0x3c5\n\
+            Taking exception 1 [Undefined Instruction] on CPU 0\n...with ESR 0x0/0x2000000\n";
+        let trap = last_fault(log.as_bytes()).unwrap().trap;
+        assert_eq!(trap.name, "data abort: translation fault");
+        assert_eq!(
+            trap.registers,
+            [("ESR", 0x9600_0045), ("FAR", 8), ("ELR", 0x4008_0010)]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn calls_interrupts_and_other_lines_hide_no_fault(
+            pc: u64,
+            later in prop::collection::vec((0..2u8, 8..12u64, any::<u64>(), "[ -~]{0,40}"), 0..20),
+        ) {
+            let later = later.iter().map(|(kind, cause, pc, noise)| riscv(*kind, *cause, *pc) + noise + "\n");
+            let log = riscv(0, 13, pc) + &String::from_iter(later);
+            let fault = last_fault(log.as_bytes()).unwrap();
+            prop_assert_eq!((&*fault.trap.name, fault.trap.pc, fault.repeats), ("load page fault", pc, false));
+        }
+    }
+}

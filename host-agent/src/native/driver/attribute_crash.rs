@@ -65,13 +65,19 @@ impl Driver<'_> {
             let pending = pending_future::read(&mut *self.machine, elf, slide);
             evidence.notes.splice(..0, pending);
         }
-        if !matches!(death, Death::Stopped(_) | Death::EarlyCrash)
-            && current.transcript.running().is_some()
+        if !matches!(
+            death,
+            Death::Stopped(_) | Death::EarlyCrash | Death::TrapLoop
+        ) && current.transcript.running().is_some()
             && let Some(inspector) = self.machine.inspector()
         {
             let test = current.test_at(position).function;
             let thread = blocked_thread::read(inspector, elf, slide, test);
             evidence.notes.extend(thread);
+        }
+        if current.test_at(position).expects_a_fault() && !matches!(death, Death::Interrupted) {
+            let why = "the test expects a fault, and the kernel has reported none: its exception handler must call `kharness::on_fault`";
+            evidence.notes.push(Note::problem(why));
         }
         let status = match death {
             Death::TimedOut(_) | Death::Endless(_) => Status::TimedOut,
