@@ -33,7 +33,8 @@ fn follows_one_that_got_none() {
 
 #[kharness::test(expect_fault = "page fault")]
 fn gets_another() {
-    write_to(1 << 63);
+    // Another address than in `crashes`, or the compiler merges the two tests.
+    write_to(1 << 62);
 }
 
 #[kharness::test(expect_fault = "fault")]
