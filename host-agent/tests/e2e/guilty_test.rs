@@ -42,6 +42,9 @@ fn a_wrong_free_or_refund_says_what_is_wrong() {
             ("writes::just_before", underrun),
             ("writes::well_before", underrun),
             ("writes::before_a_page", underrun),
+            ("writes::before_a_large_page", underrun),
+            ("writes_beside_a_freed_block::before", "offset -1 of"),
+            ("writes_beside_a_freed_block::after", "offset 48 of"),
             ("writes_to_a_block_that_stays::before", underrun),
             (
                 "frees_as::smaller",

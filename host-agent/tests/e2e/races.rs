@@ -262,6 +262,7 @@ fn sides_that_cannot_be_searched_fail_by_name() {
     let run = trial(&["--category", "unsearchable"]);
     for (test, text) in [
         ("nothing_is_shared", "checked nothing"),
+        ("a_side_leaves_interrupts_off", "ends with interrupts off"),
         ("a_side_never_ends", "side a has not ended"),
         (
             "a_side_differs_each_time",

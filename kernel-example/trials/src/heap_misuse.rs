@@ -32,6 +32,8 @@ fn free(block: *mut u8, shape: (usize, usize)) {
     first_of_a_page = (0, 4096),
     before_a_page = (-3, 4096),
     first_of_a_large_page = (0, 65536),
+    before_a_large_page = (-8, 65536),
+    first_of_a_huge_page = (0, 2 << 20),
 ))]
 fn writes(offset: isize, align: usize) {
     let block = allocate((40, align));
@@ -56,6 +58,14 @@ fn writes_to_a_block_that_stays(offset: isize) {
 ))]
 fn frees_as(size: usize, align: usize) {
     free(allocate((48, 64)), (size, align));
+}
+
+#[kharness::test(cases(before = -1, after = 48))]
+fn writes_beside_a_freed_block(offset: isize) {
+    let block = allocate((48, 8));
+    free(block, (48, 8));
+    // SAFETY: None. The block and its red zones are still in quarantine.
+    unsafe { block.offset(offset).write_volatile(0) };
 }
 
 #[kharness::test]

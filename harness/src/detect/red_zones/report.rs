@@ -122,7 +122,7 @@ fn describe(
 
 #[cold]
 #[inline(never)]
-pub fn write_after_free(block: &Block, offset: usize) {
+pub fn write_after_free(block: &Block, offset: isize) {
     let size = block.layout.size();
     let records = RECORDS.lock();
     own_stack::run(|| {

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The header holds the block's size and alignment twice, under different masks. So it tells a
-//! stray write from a free with the wrong layout. Blocks with a very large alignment have no
+//! stray write from a free with the wrong layout. Blocks aligned to more than 1 MiB have no
 //! header, since its padding would double them.
 //!
 //! Each allocation runs this code, often unoptimised. There an iterator or a method of `Layout`
@@ -15,7 +15,7 @@
 use core::alloc::Layout;
 
 const ZONE: usize = size_of::<Zone>();
-const LARGEST_ALIGNMENT_WITH_HEADER: usize = 4096;
+const LARGEST_ALIGNMENT_WITH_HEADER: usize = 1 << 20;
 
 /// Only this much of a freed block is poisoned, which bounds the cost of a free.
 const MOST_POISONED: usize = 4096;
@@ -209,30 +209,44 @@ pub unsafe fn poison(block: *mut u8, shape: Shape) {
     }
 }
 
-/// The offset of the first byte that was written since [`poison`].
+/// The offset of the first byte that was written since [`mark_free`] and [`poison`]. It is negative
+/// in the header.
 ///
 /// # Safety
-/// The block was poisoned, and has not been handed back.
+/// The block was marked and poisoned, and has not been handed back.
 #[inline(always)]
-pub unsafe fn find_write(block: *mut u8, shape: Shape) -> Option<usize> {
-    // SAFETY: this lies within the block and its trailer, which are still allocated.
-    let zones = unsafe { &*poisoned(block, shape) };
-    let mut unchecked = zones;
-    while let [zone, rest @ ..] = unchecked {
-        if !zone.is(POISON) {
-            return first_change(zones);
+pub unsafe fn find_write(block: *mut u8, shape: Shape) -> Option<isize> {
+    let end = trailer(block, shape);
+    let start = header(block, shape).unwrap_or(end);
+    // SAFETY: all of this lies within the block and its zones, which are still allocated.
+    unsafe {
+        if !(*start).is(POISON) {
+            return first_change(block, start);
         }
-        unchecked = rest;
+        let mut unchecked = &*poisoned(block, shape);
+        while let [zone, rest @ ..] = unchecked {
+            if !zone.is(POISON) {
+                return first_change(block, zone);
+            }
+            unchecked = rest;
+        }
+        if !(*end).is(POISON) {
+            return first_change(block, end);
+        }
     }
     None
 }
 
+/// # Safety
+/// `zone` can be read.
 #[cold]
 #[inline(never)]
-fn first_change(zones: &[Zone]) -> Option<usize> {
-    let words = zones.iter().flat_map(|zone| zone.0);
-    let mut bytes = words.flat_map(u64::to_ne_bytes);
-    bytes.position(|byte| byte != POISON_BYTE)
+unsafe fn first_change(block: *mut u8, zone: *const Zone) -> Option<isize> {
+    // SAFETY: the caller has promised that it can be read.
+    let words = unsafe { *zone }.0;
+    let mut bytes = words.into_iter().flat_map(u64::to_ne_bytes);
+    let within = bytes.position(|byte| byte != POISON_BYTE)?;
+    Some((zone.addr() + within).wrapping_sub(block.addr()) as isize)
 }
 
 #[cfg(test)]
@@ -279,13 +293,13 @@ mod tests {
 
         #[test]
         fn a_freed_block_shows_a_write_and_a_second_free(size in 1..100usize, at: prop::sample::Index) {
-            let ((block, layout), at) = (painted(size, 8), at.index(size));
+            let ((block, layout), at) = (painted(size, 8), at.index(size + 24) as isize - 16);
             // SAFETY: all of this lies in the region.
             unsafe {
                 mark_free(block, layout.into());
                 poison(block, layout.into());
                 prop_assert_eq!(find_write(block, layout.into()), None);
-                *block.add(at) = 0;
+                *block.offset(at) = 0;
                 prop_assert_eq!(find_write(block, layout.into()), Some(at));
                 prop_assert_eq!(check(block, layout.into()), Err(Damage::AlreadyFree));
             }

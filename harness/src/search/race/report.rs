@@ -57,6 +57,9 @@ pub fn stuck(stepper: &Stepper, stuck: Stuck, place: Place) {
         Stuck::StackOverflow => note.text(format_args!(
             "side {name} has run out of stack: keep large values in the state that `setup` makes"
         )),
+        Stuck::InterruptsOff => note.text(format_args!(
+            "side {name} ends with interrupts off: turn them on again on every path"
+        )),
         Stuck::Refused => note.text(format_args!(
             "side {name} executes an instruction that a search cannot step (it enters or leaves an interrupt, changes a system register, or uses vector registers): move it to `setup`, or use a `RaceBarrier`"
         )),

@@ -56,6 +56,8 @@ pub enum Stuck {
     UseAfterFree { free: Entry, offset: usize },
     Blocks,
     StackOverflow,
+    /// A side has ended with interrupts off.
+    InterruptsOff,
     Refused,
     NoRoom,
 }

@@ -207,6 +207,9 @@ impl Stepper {
             Kind::Plain | Kind::Jump | Kind::PushFlags => {}
             Kind::Call => scheduler.enter_call(pc, registers.rsp - WORD)?,
             Kind::Return if registers.rsp + WORD == self.stacks[own].end => {
+                if context.interrupt_flag == 0 {
+                    return Err(Stuck::InterruptsOff);
+                }
                 return Ok(scheduler.finish_side().then_some(Next::Done));
             }
             Kind::Return => {}

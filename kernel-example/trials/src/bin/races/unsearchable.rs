@@ -17,6 +17,16 @@ fn against_a_counter(side: impl Fn(&AtomicU32) + Sync) {
 }
 
 #[kharness::test]
+fn a_side_leaves_interrupts_off() {
+    against_a_counter(|counter| {
+        x86_64::instructions::interrupts::disable();
+        if counter.fetch_add(1, SeqCst) == 0 {
+            x86_64::instructions::interrupts::enable();
+        }
+    });
+}
+
+#[kharness::test]
 fn nothing_is_shared() {
     let (a, b) = (AtomicU32::new(0), AtomicU32::new(0));
     let work = |counter: &AtomicU32| {
