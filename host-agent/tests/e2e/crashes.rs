@@ -128,8 +128,9 @@ fn a_hang_shows_where_each_cpu_was() {
         .is("timed-out")
         .points_at(HANGS, "at: the deadlock");
     let findings = deadlock.findings();
+    let (on_cpus, _) = findings.split_once("the test's own thread").unwrap();
     assert_eq!(
-        findings.matches("in trials::hangs::deadlocks").count(),
+        on_cpus.matches("in trials::hangs::deadlocks").count(),
         2,
         "{findings}"
     );

@@ -32,16 +32,16 @@ fn libtests_arguments_work() {
         (
             "--ignored --skip hangs --skip leaks",
             1,
-            "=== 0 tests passed, 2 failed, 0 skipped",
+            "=== 1 tests passed, 4 failed, 0 skipped",
         ),
-        ("planted", 0, "=== 1 tests passed, 0 failed, 5 skipped"),
+        ("planted", 0, "=== 1 tests passed, 0 failed, 8 skipped"),
         ("--list planted", 0, "tests::planted::fails: test\n"),
-        ("--list", 0, "\n12 tests, 0 benchmarks"),
+        ("--list", 0, "\n15 tests, 0 benchmarks"),
         ("a_copy --report-time", 0, "s>\n"),
         (
             "a_copy --nocapture --no-capture --force-run-in-process",
             0,
-            " 0 measured; 10 filtered out",
+            " 0 measured; 13 filtered out",
         ),
         (
             "a_copy -Zunstable-options --shuffle-seed 7",
@@ -52,7 +52,7 @@ fn libtests_arguments_work() {
         (
             "--list --exclude-should-panic",
             0,
-            "\n11 tests, 0 benchmarks",
+            "\n14 tests, 0 benchmarks",
         ),
         ("-Z other", 2, "unstable-options"),
         ("--category nonsense", 2, "no test has the category"),
@@ -66,7 +66,7 @@ fn libtests_arguments_work() {
         test(words).exits(code).says(says);
     }
     let listed = test("--list --format terse --ignored");
-    assert_eq!(listed.exits(0).stdout.lines().count(), 5, "{listed}");
+    assert_eq!(listed.exits(0).stdout.lines().count(), 8, "{listed}");
     assert!(!test("--format terse").exits(0).stdout.contains("... ok"));
 }
 
