@@ -53,7 +53,10 @@ const NEVER: u32 = u32::MAX - 1;
 pub enum Stuck {
     Deadlock,
     Endless,
-    UseAfterFree { free: Entry, offset: usize },
+    UseAfterFree {
+        free: Entry,
+        offset: usize,
+    },
     Blocks,
     StackOverflow,
     /// A side has ended with interrupts off.
