@@ -4,9 +4,8 @@
 //! fails no test for a leak with a known origin. It sends each origin once, as a note of the kind
 //! [`NoteKind::Leak`], and a sweep or a race search goes on to its end.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use indexmap::IndexMap;
 use kharness_protocol::event::{NoteKind, Part};
 use object::Object;
 
@@ -59,7 +58,7 @@ impl LeakJudge<'_> {
         if !notes.iter().any(|note| note.is_left_to_host()) {
             return;
         }
-        let (mut seen, mut allowed) = (HashSet::new(), IndexMap::new());
+        let (mut seen, mut allowed) = (HashSet::new(), BTreeMap::new());
         let (mut red, mut shows_round, mut last_kind) = (0, false, NoteKind::Leak);
         let reset_note = attempt.reset_note.take();
         for (index, mut note) in std::mem::take(notes).into_iter().enumerate() {

@@ -66,6 +66,8 @@ fn the_agent_installs_from_its_package_and_from_git() {
         git -C repository init --quiet
         git -C "$CHECKOUT" --git-dir "$PWD/repository/.git" --work-tree . add .
         git -C repository -c user.name=test -c user.email=test@localhost commit --quiet -m Copy
+        # Cargo would take what it built of an earlier commit for this one.
+        rm -rf target/debug/.fingerprint/kharness-*
         cargo install --quiet --debug --force --root cloned --git "file://$PWD/repository" kharness-host"#,
     );
     works_outside(&folder.join("packaged/bin/kharness"), &folder);

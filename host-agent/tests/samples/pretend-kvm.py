@@ -4,6 +4,7 @@
 It logs no exceptions, and it shows a guest's write to `pvpanic` as KVM's internal error: QEMU
 pauses, and only `query-status` says why. With any other accelerator it is plain QEMU.
 """
+
 import os
 import socket
 import sys
@@ -19,7 +20,7 @@ if "kvm" in words:
         qemus_end.close()
         os.closerange(0, 3)
 
-        def forward_commands():
+        def forward_commands() -> None:
             for line in agent.makefile("rb"):
                 qemu.sendall(line)
 

@@ -76,7 +76,7 @@ async fn leaves_its_waker_behind() {
 #[kharness::test]
 async fn is_not_woken_by_an_old_waker() {
     let old = WAITER.lock().take().expect("the test before has left one");
-    pause(|_| old.clone().wake()).await;
+    pause(|_| old.wake_by_ref()).await;
 }
 
 #[kharness::test]
